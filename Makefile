@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/.installed
+
+.PHONY: run test e2e lint format generate tools soak bench bench-fleet clean
+
+$(VENV): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+run: $(VENV)
+	@if $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
+		exec $(BIN)/gpu-exporter serve; \
+	else \
+		echo "No GPU here, so this is the simulated node: http://127.0.0.1:9450" >&2; \
+		exec $(BIN)/gpu-exporter serve --backend simulated --web.listen-address 127.0.0.1:9450; \
+	fi
+
+# The tests mostly wait, so more of them run at once than a small machine has cores.
+test: $(VENV)
+	$(BIN)/pytest --quiet -n 4 --dist worksteal --ignore tests/e2e
+
+e2e: $(VENV)
+	$(BIN)/pytest --quiet -n 3 --dist loadfile tests/e2e
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+generate: $(VENV)
+	$(BIN)/python -m generate
+
+tools: $(VENV)
+	.ci/install-tools
+
+soak: $(VENV)
+	$(BIN)/python -m benchmarks.soak
+
+bench: $(VENV)
+	$(BIN)/python -m benchmarks.node
+
+bench-fleet: $(VENV)
+	$(BIN)/python -m benchmarks.fleet
+
+clean:
+	rm -rf .venv .tools build dist

@@ -1,0 +1,199 @@
+"""Every setting, with its default, its parser and the text of the reference page."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from exporter.backends import BACKENDS
+from exporter.config import values
+from exporter.config.values import Raw
+
+
+class Setting(NamedTuple):
+    default: Any
+    parse: Callable[[Raw], Any]
+    help: str
+    nullable: bool
+
+
+def _setting(default: Any, parse: Callable[[Raw], Any], help: str, nullable: bool = False) -> Any:
+    setting = Setting(default, parse, help, nullable or default is None)
+    return field(default=default, metadata={"setting": setting})
+
+
+@dataclass(frozen=True)
+class Web:
+    listen_address: str = _setting(
+        ":9450", values.address, 'Where to listen: ":port", "host:port" or "[::1]:port".'
+    )
+    config_file: str | None = _setting(
+        None, values.path, "TLS and basic auth, in exporter-toolkit's format."
+    )
+
+
+@dataclass(frozen=True)
+class Processes:
+    enabled: bool = _setting(
+        True, values.boolean, "Export series per process. Workloads do not depend on this."
+    )
+    enable_accounting: bool = _setting(
+        False,
+        values.boolean,
+        "Turn on NVIDIA's accounting and persistence modes, which needs root. "
+        "Records are read whenever the mode is on, whoever set it.",
+    )
+    keep_ended: float = _setting(
+        120.0, values.duration(), "How long an ended process keeps its accounting series."
+    )
+    limit: int = _setting(
+        128, values.count, "Processes with series, per GPU: running ones first, largest first."
+    )
+
+
+@dataclass(frozen=True)
+class Workloads:
+    enabled: bool = _setting(
+        True, values.boolean, "Book time and energy to pods, jobs, containers and users."
+    )
+    keep_ended: float = _setting(
+        300.0,
+        values.duration(),
+        "How long an ended workload keeps its counters. Keep it above the scrape interval.",
+    )
+
+
+@dataclass(frozen=True)
+class Peaks:
+    window: float = _setting(
+        60.0,
+        values.duration(0.05),
+        "How far back the peak metrics look. Keep it above the scrape interval.",
+    )
+
+
+@dataclass(frozen=True)
+class Dcgm:
+    host_label: str | None = _setting(
+        "Hostname",
+        values.choice("hostname", "Hostname"),
+        "The host label of DCGM series: Hostname (dcgm-exporter to 4.8.2), hostname, or null.",
+        nullable=True,
+    )
+    collectors_file: str | None = _setting(
+        None, values.path, "A dcgm-exporter counters CSV that chooses the DCGM fields."
+    )
+
+
+@dataclass(frozen=True)
+class Metrics:
+    names: tuple[str, ...] = _setting(
+        ("native",),
+        values.several(values.choice("native", "dcgm-classic", "dcgm-4.9")),
+        "The sets of names to serve: native, dcgm-classic, dcgm-4.9.",
+    )
+    exclude: tuple[str, ...] = _setting((), values.words, "Globs on metric names to leave out.")
+    dcgm: Dcgm = Dcgm()
+
+
+@dataclass(frozen=True)
+class Paths:
+    procfs: str = _setting("/proc", values.path, "Where procfs is mounted.")
+    sysfs: str = _setting("/sys", values.path, "Where the host's sysfs is mounted.")
+    nvidia_smi: str = _setting("nvidia-smi", values.path, "The tool's name or path.")
+    rocm_smi: str = _setting(
+        "rocm-smi",
+        values.path,
+        "The tool's name or path. The default also finds hy-smi, and looks in /opt/rocm/bin.",
+    )
+    kubelet_socket: str | None = _setting(
+        "/var/lib/kubelet/pod-resources/kubelet.sock",
+        values.path,
+        "The kubelet's pod-resources socket. null turns it off.",
+        nullable=True,
+    )
+    pod_logs: str | None = _setting(
+        "/var/log",
+        values.path,
+        "Holds pods/ and containers/, whose entries give pod names. null turns it off.",
+        nullable=True,
+    )
+    job_dir: str | None = _setting(
+        None, values.path, "Slurm allocations, in dcgm-exporter's HPC job mapping format."
+    )
+
+
+@dataclass(frozen=True)
+class Simulated:
+    seed: int = _setting(1, values.count, "Chooses the simulated node's GPUs and jobs.")
+
+
+@dataclass(frozen=True)
+class Log:
+    level: str = _setting(
+        "info",
+        values.choice("debug", "info", "warning", "error", warn="warning"),
+        "debug, info, warning or error.",
+    )
+    format: str = _setting("logfmt", values.choice("logfmt", "json"), "logfmt or json.")
+
+
+@dataclass(frozen=True)
+class Config:
+    backend: tuple[str, ...] = _setting(
+        ("auto",),
+        values.several(values.choice("auto", *BACKENDS), alone=("auto", "simulated")),
+        f"auto, or one or a list of {', '.join(BACKENDS)}. "
+        "For each vendor, the first that works is used.",
+    )
+    interval: float | None = _setting(
+        None,
+        values.duration(0.05),
+        "Time between polls, at least 50ms. null is 1s, or 5s for nvidia-smi and rocm-smi.",
+    )
+    timeout: float | None = _setting(
+        None,
+        values.duration(0.05),
+        "Limit on one GPU's read or one tool call. null is 3s, or 10s for a tool.",
+    )
+    exit_after_backend_down: float | None = _setting(
+        None, values.duration(0.05), "Exit with status 1 once no backend has worked for this long."
+    )
+    gpus: tuple[str, ...] = _setting(
+        ("all",),
+        values.several(values.gpu, alone=("all", "visible")),
+        "all, a list of indices and UUIDs, or visible (CUDA_, HIP_ or ROCR_VISIBLE_DEVICES).",
+    )
+    web: Web = Web()
+    processes: Processes = Processes()
+    workloads: Workloads = Workloads()
+    peaks: Peaks = Peaks()
+    metrics: Metrics = Metrics()
+    paths: Paths = Paths()
+    simulated: Simulated = Simulated()
+    log: Log = Log()
+
+
+def _walk(section: Any, prefix: str) -> Iterator[tuple[str, Setting]]:
+    for member in dataclasses.fields(section):
+        if "setting" in member.metadata:
+            yield prefix + member.name, member.metadata["setting"]
+        else:
+            yield from _walk(member.default, f"{prefix}{member.name}.")
+
+
+SETTINGS = dict(_walk(Config, ""))
+
+
+def with_value(section: Any, key: str, value: object) -> Any:
+    """Copy a config with one dotted key changed."""
+    name, _, rest = key.partition(".")
+    if rest:
+        value = with_value(getattr(section, name), rest, value)
+    return dataclasses.replace(section, **{name: value})
+
+
+def variable_name(key: str) -> str:
+    return "GPU_EXPORTER_" + key.upper().replace(".", "_")

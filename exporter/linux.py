@@ -1,0 +1,40 @@
+"""Kernel files, and process controls that the standard library lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+
+_libc = ctypes.CDLL(None)
+
+
+def prctl(option: int, value: int) -> None:
+    _libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def die_with_parent(parent: int) -> None:
+    """Have the kernel kill this process when the thread that started it ends."""
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def read_file(path: str) -> str:
+    """Read a kernel file. Empty if that fails, as it does for whatever a card lacks."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return (file.read() or b"").decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []

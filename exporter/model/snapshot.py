@@ -1,0 +1,139 @@
+"""What users see: the node at one moment. This is also the shape of the JSON."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from exporter.model.ownership import SlurmJob
+from exporter.model.readings import Values
+
+
+class Process(Struct, frozen=True, gc=False):
+    pid: int
+    command: str = ""
+    type: str = ""
+    gpu_instance: str = ""
+    running: bool = True
+    user: str = ""
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    slurm_job: str = ""
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+    average_utilization_ratio: float | None = None
+    average_memory_controller_utilization_ratio: float | None = None
+    memory_peak_bytes: int | None = None
+    start_time_seconds: float | None = None
+    duration_seconds: float | None = None
+
+
+class Workload(Struct, frozen=True, kw_only=True, gc=False):
+    gpu_instance: str
+    namespace: str
+    pod: str
+    container: str
+    slurm_job: str
+    user: str
+    active: bool
+    """False once it has ended, while its counters linger."""
+    allocated: bool | None
+    processes: int | None
+    memory_used_bytes: int | None
+    utilization_ratio: float | None
+    held_seconds: float | None
+    busy_seconds: float | None
+    idle_seconds: float | None
+    energy_joules: float | None
+    start_time_seconds: float
+
+
+class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):
+    index: int
+    uuid: str
+    vendor: str
+    model: str
+    serial: str
+    pci_bus_id: str
+    driver_version: str
+    vbios_version: str
+    backend: str
+    up: bool | None
+    """None while nobody is asking it: the driver is released, or has just been taken again."""
+    error: str | None = None
+    energy_joules: float | None = None
+    busy_seconds: float | None = None
+    unattributed_energy_joules: float | None = None
+    unattributed_busy_seconds: float | None = None
+    memory_used_peak_bytes: int | None = None
+    xid_errors: dict[str, int] = {}
+    xid_last_timestamp_seconds: dict[str, float] = {}
+    last_xid: int | None = None
+    """0 if XIDs are watched and none has come."""
+    process_count: int | None = None
+    processes_ended: int | None = None
+    processes: tuple[Process, ...] = ()
+    workloads: tuple[Workload, ...] = ()
+
+
+class BackendStatus(Struct, frozen=True):
+    name: str
+    up: bool | None = None
+    error: str | None = None
+    polls: int = 0
+    poll_duration_seconds: float | None = None
+    last_poll_timestamp_seconds: float | None = None
+    worker_restarts: int = 0
+
+
+class ProcessUsage(Struct, frozen=True):
+    """One pid over all GPUs."""
+
+    pid: int
+    gpus: tuple[int, ...]
+    memory_used_bytes: int | None
+    utilization_ratio: float | None
+    """Summed, so 2.0 is two GPUs kept busy. Over its life where accounting is on, else recent."""
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    timestamp_seconds: float
+    error: str | None = None
+    """Why there are no GPUs, if there are none."""
+    gpus: tuple[Gpu, ...] = ()
+    unplaced_processes: tuple[Process, ...] = ()
+    """From a tool that does not say which GPU they are on."""
+    slurm_jobs: tuple[SlurmJob, ...] = ()
+    backends: tuple[BackendStatus, ...] = ()
+    pci_devices: dict[str, int] = {}
+    owner_source_up: dict[str, bool] = {}
+    errors: dict[str, dict[str, int]] = {}
+    driver_released: bool = False
+    config_last_reload_successful: bool = True
+
+    def process(self, pid: int) -> ProcessUsage | None:
+        """Sum a running process over all GPUs. None if it is on none."""
+        placed = [
+            (gpu.index, process)
+            for gpu in self.gpus
+            for process in gpu.processes
+            if process.pid == pid and process.running
+        ]
+        found = [process for _, process in placed]
+        found += [process for process in self.unplaced_processes if process.pid == pid]
+        if not found:
+            return None
+        memory = [p.memory_used_bytes for p in found if p.memory_used_bytes is not None]
+        rates = (
+            p.utilization_ratio
+            if p.average_utilization_ratio is None
+            else p.average_utilization_ratio
+            for p in found
+        )
+        known_rates = [rate for rate in rates if rate is not None]
+        return ProcessUsage(
+            pid,
+            tuple(dict.fromkeys(index for index, _ in placed)),
+            sum(memory) if len(memory) == len(found) else None,
+            sum(known_rates) if len(known_rates) == len(found) else None,
+        )

@@ -1,0 +1,62 @@
+"""Decides which GPUs the `gpus` setting means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+
+from msgspec import Struct
+
+
+class Selection(Struct, frozen=True):
+    """Indices, and UUIDs or their beginnings in lower case. None selects every GPU."""
+
+    entries: tuple[str, ...] | None = None
+
+    def may_match(self, index: int) -> bool:
+        """Tell from the index alone whether this GPU is worth asking for its UUID."""
+        return self.entries is None or any(e == str(index) or not e.isdigit() for e in self.entries)
+
+    @property
+    def names_mig(self) -> bool:
+        return any(entry.startswith("mig-") for entry in self.entries or ())
+
+    def matching(self, index: int, uuids: Iterable[str] = ()) -> set[str]:
+        """Return the entries that name this GPU; `all` if every GPU is selected."""
+        if self.entries is None:
+            return {"all"}
+        known = tuple(uuid.lower() for uuid in uuids)
+        return {
+            entry
+            for entry in self.entries
+            if (entry == str(index) if entry.isdigit() else any(u.startswith(entry) for u in known))
+        }
+
+
+def resolve(gpus: tuple[str, ...], vendor: str, environ: Mapping[str, str]) -> Selection:
+    if gpus == ("all",):
+        return Selection()
+    if gpus != ("visible",):
+        return Selection(tuple(entry.lower() for entry in gpus))
+    cuda = _entries(environ.get("CUDA_VISIBLE_DEVICES"))
+    if vendor != "amd":
+        return Selection(cuda)
+    # ROCR hides GPUs from the HIP runtime, whose own indices count within what is left.
+    outer = _entries(environ.get("ROCR_VISIBLE_DEVICES"))
+    inner = _entries(environ["HIP_VISIBLE_DEVICES"]) if "HIP_VISIBLE_DEVICES" in environ else cuda
+    if outer is None or inner is None:
+        return Selection(inner if outer is None else outer)
+    by_position = {str(position): entry for position, entry in enumerate(outer)}
+    return Selection(
+        tuple(by_position.get(e, e) for e in inner if e in by_position or not e.isdigit())
+    )
+
+
+def _entries(variable: str | None) -> tuple[str, ...] | None:
+    """Like the runtimes, stop at the first entry that is not a device, such as `-1`."""
+    if variable is None:
+        return None
+    entries = (entry.strip().lower() for entry in variable.split(","))
+    valid = takewhile(lambda e: e.isdigit() or e.startswith(("gpu-", "mig-")), entries)
+    # The old form MIG-GPU-<uuid>/<instance>/<compute instance> names its board.
+    return tuple(e[4:].split("/")[0] if e.startswith("mig-gpu-") else e for e in valid)
