@@ -1,0 +1,1 @@
+"""The `amdgpu` and `rocm-smi` backends, and the kernel files that both read."""

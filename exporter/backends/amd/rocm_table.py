@@ -1,0 +1,105 @@
+"""The plain table of rocm-smi and hy-smi, read by its header."""
+
+from __future__ import annotations
+
+import re
+
+from exporter.backends import cells
+from exporter.backends.amd.rocm_json import Report
+from exporter.backends.base import Fields, put
+from exporter.model.readings import Identity
+
+_Row = dict[str, str]
+_INDEX_HEADINGS = ("gpu", "dcu", "hcu", "device")
+_PARTITIONS_BY_MODE = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}
+# A cell is a word, or words joined by commas, with any remark in brackets after it.
+_CELL = re.compile(r"\S*[^\s,](?:,\s+\S*[^\s,])*(?: \([^()]*\))?(?!\S)")
+_COLUMNS = (
+    (r"[gdh][pc]u%", ("utilization_ratio",), cells.PERCENT),
+    (r"vram%", ("memory_used_ratio",), cells.PERCENT),
+    (r"sclk", ("clock_hertz", "graphics"), cells.HERTZ),
+    (r"mclk", ("clock_hertz", "memory"), cells.HERTZ),
+)
+# For these the tool prints 0 when the card has no such thing.
+_NONZERO_COLUMNS = (
+    (r"temp(?! \(junction).*", ("temperature_celsius", "gpu"), cells.CELSIUS),
+    (r"temp \(junction.*", ("temperature_celsius", "junction"), cells.CELSIUS),
+    (r"(avgpwr|power)( .*)?", ("power_watts",), cells.WATTS),
+    (r"pwrcap", ("power_limit_watts",), cells.WATTS),
+    (r"fan", ("fan_speed_ratio",), cells.PERCENT),
+)
+
+
+def parse(text: str) -> Report | None:
+    """None if there is no table with a device in it."""
+    lines = [line[:1000] for line in text.split("\n")[:-1]]  # a line without its end was cut off
+    start = next((n for n, line in enumerate(lines) if _is_header(line)), None)
+    if start is None:
+        return None
+    headings = _headings(lines[start], "".join(lines[start + 1 : start + 2]))
+    rows: dict[int, _Row] = {}
+    for line in lines[start + 1 :]:
+        found = _cells(line) if re.match(r"[0-9]{1,3}\s", line) else []
+        if len(found) == len(headings):
+            rows.setdefault(int(found[0]), dict(zip(headings, found, strict=True)))
+    vendor = "hygon" if headings[0] in ("dcu", "hcu") else "amd"
+    boards = [
+        [(Identity(index=index, vendor=vendor), _fields(rows[index])) for index in indices]
+        for indices in _boards(rows)
+    ]
+    return Report(boards, []) if rows else None
+
+
+def _is_header(line: str) -> bool:
+    words = line.lower().split()
+    return len(words) > 2 and words[0] in _INDEX_HEADINGS and any(w.endswith("%") for w in words)
+
+
+def _cells(line: str) -> list[str]:
+    # ROCm 6.0 has one cell of the form [0x74a1 : 0x00].
+    return _CELL.findall(re.sub(r"\[[^\]]*\]", lambda cell: cell[0].replace(" ", ""), line))
+
+
+def _headings(line: str, below: str) -> list[str]:
+    """Newer releases put remarks such as `(Junction)` on a second line, under their heading."""
+    line = re.sub(r"\[[^\]]*\]", lambda cell: "_" * len(cell[0]), line)
+    headings = []
+    for match in _CELL.finditer(line):
+        remark = re.match(r"\([^()]*\)", below[match.start() :])
+        headings.append(f"{match[0]} {remark[0]}".lower() if remark else match[0].lower())
+    return headings
+
+
+def _fields(row: _Row) -> Fields:
+    fields: Fields = {}
+    for heading, cell in row.items():
+        for columns, zero in ((_COLUMNS, 0.0), (_NONZERO_COLUMNS, None)):
+            for pattern, path, units in columns:
+                if re.fullmatch(pattern, heading):
+                    value = cells.number(cell, units)
+                    put(fields, path, zero if value == 0 else value)
+    return fields
+
+
+def _boards(rows: dict[int, _Row]) -> list[list[int]]:
+    """Group partitions by their ids, or by the compute mode where the release prints no ids."""
+    layouts = {
+        index: re.split(r",\s*", next((c for h, c in row.items() if h.startswith("partition")), ""))
+        for index, row in rows.items()
+    }
+    # A virtual GPU has the id 4294967295.
+    later = {i for i, parts in layouts.items() if re.fullmatch(r"[1-9][0-9]?", "".join(parts[2:3]))}
+    boards: list[list[int]] = []
+    room = 0
+    for index, parts in layouts.items():
+        if boards and (index in later if later else room > 0):
+            boards[-1].append(index)
+            room -= 1
+            continue
+        boards.append([index])
+        mode = "".join(parts[1:2])
+        per_board = (
+            (8 if len(rows) % 8 == 0 else 6) if mode == "CPX" else _PARTITIONS_BY_MODE.get(mode, 1)
+        )
+        room = per_board - 1 if len(rows) % per_board == 0 else 0
+    return boards

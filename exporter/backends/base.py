@@ -1,0 +1,113 @@
+"""What a backend offers the worker, and what the worker offers it."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from exporter.model.ownership import Ownership
+from exporter.model.readings import Identity, RunningProcess
+from exporter.selection import Selection
+
+Fields = dict[str, Any]
+"""Keyword arguments for a `Reading`, not yet checked for impossible values."""
+
+MAX_PID = 1 << 22
+ENABLE_ACCOUNTING = "nvidia-smi --persistence-mode=1 && nvidia-smi --accounting-mode=1"
+ACCOUNTING_DENIED = f"no permission to turn on accounting; as root, run: {ENABLE_ACCOUNTING}"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    backend: str
+    interval: float
+    timeout: float
+    procfs: str
+    sysfs: str
+    tool: str = ""
+    selection: Selection = Selection()
+    enable_accounting: bool = False
+    usage_only: bool = False
+    """Only load, memory, power and processes are wanted."""
+    seed: int = 1
+
+    @property
+    def rare_interval(self) -> float:
+        """Time between reads of what seldom changes: identity, limits, modes and link health."""
+        return min(15.0, 15 * self.interval)
+
+
+class ReadError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class BackendError(ReadError):
+    """No GPU can be read. The worker is replaced."""
+
+
+class GpuError(ReadError):
+    """This GPU cannot be read. The others may be well."""
+
+
+class DevicesChanged(Exception):
+    """Only a new worker would see the GPUs that are there now."""
+
+
+class Link(Protocol):
+    """A backend's line to its supervisor."""
+
+    def problem(self, subject: str, reason: str, message: str) -> None:
+        """Report a fault that spares the rest of the poll. Repeat it while it lasts."""
+
+    def xid(self, index: int, code: int) -> None:
+        """Report an XID event. Any thread may call this."""
+
+    def tool(self, group: int, running: bool) -> None:
+        """Name a process group that has to die with this worker, or take it back."""
+
+
+class Backend(ABC):
+    def __init__(self, settings: Settings, link: Link) -> None:
+        self.settings = settings
+        self.link = link
+
+    @abstractmethod
+    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+        """Start a poll, and list every GPU's index.
+
+        The GPUs in `skip` may hang, so nothing may touch them. With `only`, touch no other.
+        """
+
+    @abstractmethod
+    def identify(self, index: int) -> Identity: ...
+
+    @abstractmethod
+    def read(self, index: int) -> Fields: ...
+
+    def unplaced_processes(self) -> tuple[RunningProcess, ...]:
+        return ()
+
+    def ownership(self) -> Ownership | None:
+        """Owners that replace the host's. Only a made-up node has them."""
+        return None
+
+
+def pci_address(text: str) -> str:
+    """Spell a PCI address as sysfs does. Empty if `text` is not one."""
+    match = re.fullmatch(
+        r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])", text.strip().lower()
+    )
+    return f"{int(match[1], 16):04x}:{match[2]}" if match else ""
+
+
+def put(fields: Fields, path: Sequence[str], value: object) -> None:
+    """Store a value under a field and its label values, unless it is unknown."""
+    if value is not None:
+        for key in path[:-1]:
+            fields = fields.setdefault(key, {})
+        fields[path[-1]] = value

@@ -1,0 +1,207 @@
+"""The fields that we ask nvidia-smi for, and its CSV."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from exporter.backends import cells
+from exporter.backends.base import Fields, GpuError, pci_address, put
+from exporter.model.readings import Accounting, Identity, RunningProcess
+from exporter.text import one_line
+
+Row = dict[str, str]
+
+# A name comes last in each list, so that a comma in it shifts nothing.
+PROCESS_COLUMNS = ("gpu_bus_id", "pid", "used_gpu_memory", "process_name")
+ACCOUNTING_COLUMNS = ("gpu_bus_id", "pid", "gpu_util", "mem_util", "max_memory_usage", "time")
+_IDENTITY_COLUMNS = (
+    "index",
+    "count",
+    "uuid",
+    "pci.bus_id",
+    "serial",
+    "driver_version",
+    "vbios_version",
+)
+_VITAL_COLUMNS = ("utilization.gpu", "memory.total", "power.draw", "temperature.gpu")
+_DOWN_CELLS = {"[GPU is lost]": "lost", "[GPU requires reset]": "reset_required"}
+_ON = {"enabled": True, "active": True, "yes": True}
+_OFF = {"disabled": False, "not active": False, "no": False}
+
+
+class Column(NamedTuple):
+    names: tuple[str, ...]
+    """The first that the driver knows is asked for."""
+    path: tuple[str, ...]
+    parse: Callable[[str], object]
+
+
+def _column(names: str, path: str, parse: Callable[[str], object]) -> Column:
+    return Column(tuple(names.split()), tuple(path.split()), parse)
+
+
+def _flag(cell: str) -> bool | None:
+    return (_ON | _OFF).get(cell.lower())
+
+
+def _needs_reset(cell: str) -> bool | None:
+    if re.fullmatch(r"(?i)none|drain p2p|recover imex domain", cell):
+        return False
+    return True if re.fullmatch(r"(?i)[a-z ]*(reset|reboot)", cell) else None
+
+
+def _performance_state(cell: str) -> int | None:
+    return cells.whole(cell[1:]) if cell.startswith("P") else None
+
+
+_ratio = partial(cells.number, units=cells.PERCENT)
+_bytes = partial(cells.whole, units=cells.BYTES)
+_watts = partial(cells.number, units=cells.WATTS)
+_hertz = partial(cells.number, units=cells.HERTZ)
+_celsius = partial(cells.number, units=cells.CELSIUS)
+_seconds = partial(cells.number, units=cells.SECONDS)
+_REASONS = {
+    "power_cap": "sw_power_cap",
+    "hw_slowdown": "hw_slowdown",
+    "sw_thermal": "sw_thermal_slowdown",
+    "hw_thermal": "hw_thermal_slowdown",
+    "power_brake": "hw_power_brake_slowdown",
+    "sync_boost": "sync_boost",
+}
+
+COLUMNS = (
+    _column("utilization.gpu", "utilization_ratio", _ratio),
+    _column("utilization.memory", "memory_controller_utilization_ratio", _ratio),
+    _column("utilization.encoder", "encoder_utilization_ratio", _ratio),
+    _column("utilization.decoder", "decoder_utilization_ratio", _ratio),
+    *(
+        _column(f"memory.{p}", f"memory_{p}_bytes", _bytes)
+        for p in ("used", "free", "reserved", "total")
+    ),
+    _column("temperature.gpu", "temperature_celsius gpu", _celsius),
+    _column(
+        "temperature.memory", "temperature_celsius memory", lambda cell: _celsius(cell) or None
+    ),
+    _column("fan.speed", "fan_speed_ratio", _ratio),
+    _column("power.draw", "power_watts", _watts),
+    _column("power.draw.instant", "power_instant_watts", _watts),
+    _column("enforced.power.limit", "power_limit_watts", _watts),
+    *(
+        _column(f"clocks.{which}.{clock}", f"{field} {clock}", _hertz)
+        for which, field in (("current", "clock_hertz"), ("max", "clock_max_hertz"))
+        for clock in ("graphics", "sm", "memory", "video")
+    ),
+    _column("pstate", "performance_state", _performance_state),
+    _column("accounting.mode", "mode_enabled accounting", _flag),
+    _column("persistence_mode", "mode_enabled persistence", _flag),
+    _column("mig.mode.current", "mode_enabled mig", _flag),
+    _column("ecc.mode.current", "mode_enabled ecc", _flag),
+    _column("display_attached display_mode", "mode_enabled display", _flag),
+    _column("display_active", "mode_enabled display_active", _flag),
+    *(
+        _column(
+            f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}",
+            f"throttled {reason}",
+            _flag,
+        )
+        for reason, name in _REASONS.items()
+    ),
+    *(
+        _column(f"clocks_event_reasons_counters.{name}", f"throttled_seconds {reason}", _seconds)
+        for reason, name in _REASONS.items()
+    ),
+    *(
+        _column(f"ecc.errors.{kind}.{span}.total", f"{field} {kind}", cells.whole)
+        for span, field in (("volatile", "ecc_errors"), ("aggregate", "ecc_lifetime_errors"))
+        for kind in ("corrected", "uncorrected")
+    ),
+    _column("remapped_rows.correctable", "remapped_rows corrected", cells.whole),
+    _column("remapped_rows.uncorrectable", "remapped_rows uncorrected", cells.whole),
+    _column("remapped_rows.pending", "row_remap_pending", _flag),
+    _column("remapped_rows.failure", "row_remap_failed", _flag),
+    _column("retired_pages.single_bit_ecc.count", "retired_pages corrected", cells.whole),
+    _column("retired_pages.double_bit.count", "retired_pages uncorrected", cells.whole),
+    _column("retired_pages.pending", "page_retirement_pending", _flag),
+    _column("gpu_recovery_action", "reset_required", _needs_reset),
+    _column("reset_status.reset_required", "reset_required", lambda cell: _flag(cell) or None),
+    _column("pcie.link.gen.gpucurrent pcie.link.gen.current", "pcie_link_generation", cells.whole),
+    _column("pcie.link.gen.max", "pcie_link_max_generation", cells.whole),
+    _column("pcie.link.width.current", "pcie_link_width", cells.whole),
+    _column("pcie.link.width.max", "pcie_link_max_width", cells.whole),
+)
+
+
+def gpu_columns(help_text: str) -> list[str]:
+    """Choose from `--help-query-gpu`: one name that the driver does not know fails the call."""
+    headings = re.findall(r'(?m)^"[\w.]+"(?: or "[\w.]+")*\s*$', help_text)
+    known = {name for heading in headings for name in re.findall(r'"([\w.]+)"', heading)}
+    choices = (*((name,) for name in _IDENTITY_COLUMNS), *(c.names for c in COLUMNS), ("name",))
+    return [offered[0] for names in choices if (offered := [n for n in names if n in known])]
+
+
+def rows(text: str, columns: Sequence[str]) -> Iterator[Row]:
+    """Skip warnings, blank lines, and a last line that was cut off."""
+    for line in text.split("\n")[:-1]:
+        found = [cell.strip() for cell in line.split(",", len(columns) - 1)]
+        if len(found) == len(columns):
+            yield dict(zip(columns, found, strict=True))
+
+
+def identity(index: int, row: Row) -> Identity:
+    return Identity(
+        index=index,
+        uuid=cells.label(row.get("uuid", "")),
+        vendor="nvidia",
+        model=cells.label(row.get("name", "")),
+        serial=cells.label(row.get("serial", "")),
+        pci_bus_id=pci_address(row.get("pci.bus_id", "")),
+        driver_version=cells.label(row.get("driver_version", "")),
+        vbios_version=cells.label(row.get("vbios_version", "")),
+    )
+
+
+def fields(row: Row) -> Fields:
+    """Raises GpuError for the row of a GPU that is down."""
+    for cell, reason in _DOWN_CELLS.items():
+        if cell in row.values():
+            raise GpuError(reason, cell)
+    vitals = [row[name] for name in _VITAL_COLUMNS if name in row]
+    errors = [cell for cell in vitals if re.fullmatch(r"(?i)\[.*error.*\]|ERR!", cell)]
+    if errors and not any(cell[:1].isdigit() for cell in vitals):
+        raise GpuError("failed", one_line(errors[0]))
+    found: Fields = {}
+    for column in COLUMNS:
+        for name in column.names:
+            if name in row:
+                put(found, column.path, column.parse(row[name]))
+    return found
+
+
+def processes(text: str) -> Iterator[tuple[str, RunningProcess | None]]:
+    """Each with its GPU's PCI address. None stands for a GPU that cannot list its processes."""
+    for row in rows(text, PROCESS_COLUMNS):
+        bus, pid = pci_address(row["gpu_bus_id"]), cells.whole(row["pid"])
+        memory, command = _bytes(row["used_gpu_memory"]), cells.command(row["process_name"])
+        yield (
+            bus,
+            None if pid is None else RunningProcess(pid, memory_used_bytes=memory, command=command),
+        )
+
+
+def records(text: str) -> Iterator[tuple[str, Accounting]]:
+    """Each with its GPU's PCI address. A running process has a time of 0."""
+    for row in rows(text, ACCOUNTING_COLUMNS):
+        if (pid := cells.whole(row["pid"])) is not None:
+            yield (
+                pci_address(row["gpu_bus_id"]),
+                Accounting(
+                    pid,
+                    _ratio(row["gpu_util"]),
+                    _ratio(row["mem_util"]),
+                    _bytes(row["max_memory_usage"]),
+                    duration_seconds=_seconds(row["time"]) or None,
+                ),
+            )

@@ -1,0 +1,1 @@
+"""The `nvml` backend. Nothing outside this package imports pynvml."""

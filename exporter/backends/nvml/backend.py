@@ -1,0 +1,60 @@
+"""Opens NVML and finds its GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pynvml as nv
+
+from exporter.backends.base import Backend, DevicesChanged, Fields, Link, Settings
+from exporter.backends.nvml import native
+from exporter.backends.nvml.calls import backend_error, fatal_error
+from exporter.backends.nvml.device import Device
+from exporter.backends.nvml.events import XidWatcher, address
+from exporter.linux import list_folder
+from exporter.model.readings import Identity
+
+
+class Nvml(Backend):
+    def __init__(self, settings: Settings, link: Link) -> None:
+        super().__init__(settings, link)
+        try:
+            nv.nvmlInit()
+        except nv.NVMLError as error:
+            raise backend_error(error.value, "nvmlInit") from None
+        self._bound = self._bound_devices()
+        self._driver_version = ""
+        self._devices: dict[int, Device] = {}
+        self._xids = XidWatcher(link)
+
+    def _bound_devices(self) -> set[str]:
+        return set(list_folder(f"{self.settings.procfs}/driver/nvidia/gpus"))
+
+    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+        # NVML enumerates GPUs once, in nvmlInit. The kernel driver's own list stays current.
+        if self._bound_devices() != self._bound:
+            raise DevicesChanged
+        try:
+            count = nv.nvmlDeviceGetCount()
+        except nv.NVMLError as error:
+            raise backend_error(error.value, "nvmlDeviceGetCount") from None
+        if not self._driver_version:
+            try:
+                self._driver_version = native.string("nvmlSystemGetDriverVersion")
+            except nv.NVMLError as error:
+                self.link.problem("driver version", "failed", f"driver version: {error}")
+        return range(min(count, 256))
+
+    def identify(self, index: int) -> Identity:
+        try:
+            handle = nv.nvmlDeviceGetHandleByIndex(index)
+        except nv.NVMLError as error:
+            raise fatal_error(error.value, "device handle") from None
+        if index not in self._devices:
+            self._devices[index] = Device(handle, index, self.settings, self.link, self._xids)
+        elif address(self._devices[index].handle) != address(handle):
+            raise DevicesChanged
+        return self._devices[index].identify(self._driver_version)
+
+    def read(self, index: int) -> Fields:
+        return self._devices[index].read()

@@ -1,0 +1,269 @@
+"""One poll of one GPU."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nv
+
+from exporter.backends.base import (
+    ACCOUNTING_DENIED,
+    Fields,
+    GpuError,
+    Link,
+    Settings,
+    pci_address,
+    put,
+)
+from exporter.backends.nvml import fields as field_sets
+from exporter.backends.nvml import native
+from exporter.backends.nvml.calls import Calls, describe, fatal_error, name_of
+from exporter.backends.nvml.events import XidWatcher
+from exporter.backends.nvml.fields import Batch
+from exporter.backends.nvml.gpm import Profiler
+from exporter.backends.nvml.memory import read_memory
+from exporter.backends.nvml.mig import Mig, Slice
+from exporter.backends.nvml.processes import Processes
+from exporter.backends.nvml.rare import CLOCKS, Rare
+from exporter.model.readings import Identity
+
+_THROTTLE_BITS = {
+    "power_cap": nv.nvmlClocksEventReasonSwPowerCap,
+    "hw_slowdown": nv.nvmlClocksEventReasonHwSlowdown,
+    "sw_thermal": nv.nvmlClocksEventReasonSwThermalSlowdown,
+    "hw_thermal": nv.nvmlClocksEventReasonHwThermalSlowdown,
+    "power_brake": nv.nvmlClocksEventReasonHwPowerBrakeSlowdown,
+    "sync_boost": nv.nvmlClocksEventReasonSyncBoost,
+}
+_VITALS = ("utilization_ratio", "memory_total_bytes", "power_watts")
+_SAMPLE_PERIOD = 1.0  # the driver samples process utilisation at least this often
+
+
+def _scaled(value: float | None, divisor: float) -> float | None:
+    return None if value is None else value / divisor
+
+
+class Device:
+    def __init__(
+        self, handle: native.Handle, index: int, settings: Settings, link: Link, xids: XidWatcher
+    ) -> None:
+        self.handle = handle
+        self._index = index
+        self._settings = settings
+        self._link = link
+        self._xids = xids
+        self._calls = calls = Calls()
+        self._rare = Rare(calls)
+        batch = (field_sets.ENERGY,) if settings.usage_only else field_sets.EVERY_POLL
+        self._batch = Batch(calls, "field values", batch)
+        self._traffic: tuple[int, Batch] | None = None
+        self._profiler = Profiler(calls)
+        self._mig = Mig(calls)
+        self._processes = Processes(calls, link)
+        self._identity: Identity | None = None
+        self._rare_fields: Fields = {}
+        self._rare_due = 0.0
+        self._last_read: float | None = None
+        self._mig_enabled: bool | None = None
+        self._has_gpm: bool | None = None
+        self._watches_xids = False
+
+    def identify(self, driver_version: str) -> Identity:
+        """Start a poll."""
+        self._calls.begin_poll(time.monotonic())
+        if self._identity is None or self._calls.now >= self._rare_due:
+            self._identity = self._read_identity(driver_version)
+        return self._identity
+
+    def _read_identity(self, driver_version: str) -> Identity:
+        get, handle = self._calls.get, self.handle
+        uuid = get("UUID", native.string, "nvmlDeviceGetUUID", handle)
+        if "UUID" in self._calls.failed and self._identity is None:
+            raise fatal_error(self._calls.failed["UUID"], "UUID")
+        known = self._identity
+        if known is None or uuid not in (None, known.uuid):
+            known = Identity(index=self._index, uuid=uuid or "")
+
+        def text(name: str, symbol: str) -> str:
+            return getattr(known, name) or get(name, native.string, symbol, handle) or ""
+
+        pci = None if known.pci_bus_id else get("PCI address", nv.nvmlDeviceGetPciInfo, handle)
+        minor = None if known.aliases else get("minor number", nv.nvmlDeviceGetMinorNumber, handle)
+        return Identity(
+            index=self._index,
+            uuid=known.uuid,
+            vendor="nvidia",
+            model=text("model", "nvmlDeviceGetName"),
+            serial=text("serial", "nvmlDeviceGetSerial"),
+            pci_bus_id=known.pci_bus_id if pci is None else pci_address(pci.busId),
+            driver_version=driver_version,
+            vbios_version=text("vbios_version", "nvmlDeviceGetVbiosVersion"),
+            aliases=known.aliases if minor is None else (f"nvidia{minor}",),
+        )
+
+    def read(self) -> Fields:
+        calls, full = self._calls, not self._settings.usage_only
+        if full and not self._watches_xids:
+            watching = calls.get("XID events", self._xids.watch, self.handle, self._index)
+            self._watches_xids = bool(watching)
+        modes = self._read_modes()
+        if calls.now >= self._rare_due:
+            self._rare_fields = self._rare.read(self.handle) if full else {}
+            # What failed is asked again at the next poll.
+            self._rare_due = 0.0 if calls.failed else calls.now + self._settings.rare_interval
+        fields = {**self._rare_fields, "watches_xids": self._watches_xids}
+        fields["mode_enabled"] = modes = {**fields.get("mode_enabled", {}), **modes}
+        if self._settings.enable_accounting:
+            self._enable_accounting(modes)
+
+        # The driver stamps samples with the wall clock. Counting back from now survives a jump.
+        elapsed = calls.now - self._last_read if self._last_read else self._settings.interval
+        wall = time.time()
+        self._read_usage(fields)
+        if full:
+            self._read_state(fields)
+            self._read_peaks(fields, int((wall - elapsed - 0.05) * 1e6))
+        since = int((wall - max(elapsed, _SAMPLE_PERIOD)) * 1e6)
+        self._read_tenants(fields, modes.get("accounting"), since)
+
+        if calls.failed and all(fields.get(name) is None for name in _VITALS):
+            key, status = next(iter(calls.failed.items()))
+            raise GpuError("failed", f"{name_of(key)}: {describe(status)}")
+        for key, status in calls.failed.items():
+            subject = f"GPU {self._index} {name_of(key)}"
+            self._link.problem(subject, "failed", f"{subject}: {describe(status)}")
+        self._last_read = calls.now
+        return fields | self._processes.take_ended()
+
+    def _read_modes(self) -> dict[str, bool]:
+        """These two decide what else is asked, so they are read at every poll."""
+        modes = {}
+        mig = self._calls.get("MIG mode", nv.nvmlDeviceGetMigMode, self.handle)
+        if mig is not None:
+            modes["mig"] = bool(mig[0])
+            if self._mig_enabled not in (None, modes["mig"]):
+                self._calls.forget()
+                self._rare_due = 0.0
+            self._mig_enabled = modes["mig"]
+        accounting = self._calls.get("accounting mode", nv.nvmlDeviceGetAccountingMode, self.handle)
+        if accounting is not None:
+            modes["accounting"] = bool(accounting)
+        return modes
+
+    def _enable_accounting(self, modes: dict[str, bool]) -> None:
+        if "accounting" not in modes or self._mig_enabled:
+            return
+        # Without persistence mode the driver unloads when idle, and forgets accounting mode.
+        for mode, setter in (
+            ("persistence", nv.nvmlDeviceSetPersistenceMode),
+            ("accounting", nv.nvmlDeviceSetAccountingMode),
+        ):
+            key = f"turning on {mode} mode"
+            if modes.get(mode) is not False:
+                continue
+            self._calls.get(key, setter, self.handle, nv.NVML_FEATURE_ENABLED)
+            if self._calls.was_denied(key):
+                self._link.problem("accounting", "denied", ACCOUNTING_DENIED)
+            elif self._calls.is_due(key):
+                self._rare_due = 0.0
+
+    def _read_usage(self, fields: Fields) -> None:
+        get, handle = self._calls.get, self.handle
+        rates = get("utilisation", nv.nvmlDeviceGetUtilizationRates, handle)
+        if rates is not None:
+            fields["utilization_ratio"] = rates.gpu / 100
+            fields["memory_controller_utilization_ratio"] = rates.memory / 100
+        fields.update(read_memory(self._calls, handle))
+        fields["power_watts"] = _scaled(get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
+        self._batch.read(handle, fields)
+        if "driver_energy_joules" not in fields:
+            energy = get("energy", nv.nvmlDeviceGetTotalEnergyConsumption, handle)
+            fields["driver_energy_joules"] = _scaled(energy, 1e3)
+        fields["time"] = time.monotonic()
+
+    def _read_state(self, fields: Fields) -> None:
+        get, handle = self._calls.get, self.handle
+        for name, function in (
+            ("encoder_utilization_ratio", nv.nvmlDeviceGetEncoderUtilization),
+            ("decoder_utilization_ratio", nv.nvmlDeviceGetDecoderUtilization),
+        ):
+            if (answer := get(name, function, handle)) is not None:
+                fields[name] = answer[0] / 100
+        temperature = self._either(
+            "temperature",
+            nv.nvmlDeviceGetTemperatureV,
+            nv.nvmlDeviceGetTemperature,
+            nv.NVML_TEMPERATURE_GPU,
+        )
+        put(fields, ("temperature_celsius", "gpu"), temperature)
+        fields["fan_speed_ratio"] = _scaled(get("fan", nv.nvmlDeviceGetFanSpeed, handle), 100)
+        limit = get("power limit", nv.nvmlDeviceGetEnforcedPowerLimit, handle)
+        fields["power_limit_watts"] = _scaled(limit, 1e3)
+        fields["clock_hertz"] = {
+            name: mhz * 1e6
+            for name, clock in CLOCKS.items()
+            if (mhz := get(("clock", name), nv.nvmlDeviceGetClockInfo, handle, clock)) is not None
+        }
+        state = get("performance state", nv.nvmlDeviceGetPerformanceState, handle)
+        fields["performance_state"] = None if state == nv.NVML_PSTATE_UNKNOWN else state
+        reasons = self._either(
+            "throttle reasons",
+            nv.nvmlDeviceGetCurrentClocksEventReasons,
+            nv.nvmlDeviceGetCurrentClocksThrottleReasons,
+        )
+        if reasons is not None:
+            fields["throttled"] = {
+                name: bool(reasons & bit) for name, bit in _THROTTLE_BITS.items()
+            }
+        fields["pcie_link_generation"] = get(
+            "PCIe generation", nv.nvmlDeviceGetCurrPcieLinkGeneration, handle
+        )
+        fields["pcie_link_width"] = get("PCIe width", nv.nvmlDeviceGetCurrPcieLinkWidth, handle)
+        if "nvlink_bytes" not in fields and self._rare.links:
+            self._sum_link_traffic(fields, self._rare.links)
+
+    def _either(
+        self, name: str, new: Callable[..., Any], old: Callable[..., Any], *args: object
+    ) -> Any:
+        result = self._calls.get(name, new, self.handle, *args)
+        if result is None and name not in self._calls.failed:
+            return self._calls.get((name, "old"), old, self.handle, *args)
+        return result
+
+    def _sum_link_traffic(self, fields: Fields, links: int) -> None:
+        if self._traffic is None or self._traffic[0] != links:
+            batch = Batch(self._calls, "link traffic", [*field_sets.link_traffic(links)])
+            self._traffic = links, batch
+        counts: Fields = {}
+        failures = len(self._calls.failed)
+        self._traffic[1].read(self.handle, counts)
+        if len(self._calls.failed) == failures:  # a sum without one link would look like a reset
+            fields["nvlink_bytes"] = {way: sum(by_link.values()) for way, by_link in counts.items()}
+
+    def _read_peaks(self, fields: Fields, since: int) -> None:
+        for name, kind, divisor in (
+            ("power_peak_watts", nv.NVML_TOTAL_POWER_SAMPLES, 1e3),
+            ("utilization_peak_ratio", nv.NVML_GPU_UTILIZATION_SAMPLES, 100),
+        ):
+            highest = self._calls.get(name, native.highest_sample, self.handle, kind, since)
+            fields[name] = _scaled(highest, divisor)
+
+    def _read_tenants(self, fields: Fields, accounting: bool | None, since: int) -> None:
+        if self._has_gpm is None:
+            support = self._calls.get("GPM support", nv.nvmlGpmQueryDeviceSupport, self.handle)
+            self._has_gpm = None if support is None else bool(support.isSupportedDevice)
+        if self._has_gpm and not self._settings.usage_only:
+            fields.update(self._profiler.read(self.handle))
+        slices: list[Slice] | None = None
+        if self._mig_enabled:
+            fields["mode_enabled"]["mig"] = True
+            layout = self._mig.read(self.handle, profile=bool(self._has_gpm))
+            if layout is None:
+                if self._calls.was_denied("MIG layout"):
+                    message = "no permission to read MIG instances; see NVIDIA_MIG_MONITOR_DEVICES"
+                    self._link.problem("MIG", "denied", message)
+                return
+            fields["mig_instances"], slices = layout
+        fields.update(self._processes.read(self.handle, slices, accounting, since))

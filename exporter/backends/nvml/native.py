@@ -1,0 +1,142 @@
+"""The NVML calls for which pynvml's wrappers will not do.
+
+Its list wrappers size the list with an extra driver call and copy each entry field by field. Its
+text wrappers raise on bytes that are not UTF-8, and its accounting wrapper raises on unknown
+memory. These use the library that pynvml loaded, with one buffer and the layouts of nvml.h.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import pynvml as nv
+
+from exporter import text
+
+Handle = Any
+NO_INSTANCE = 0xFFFFFFFF
+UNKNOWN_32 = 0xFFFFFFFF
+UNKNOWN_64 = 0xFFFFFFFFFFFFFFFF
+
+_PROCESS = struct.Struct("IQII")  # nvmlProcessInfo_t
+_PROCESS_SAMPLE = struct.Struct("IQIIII")  # nvmlProcessUtilizationSample_t
+_SAMPLE = struct.Struct("QI4x")  # nvmlSample_t; power and utilisation are unsigned int
+_ACCOUNTING = struct.Struct("IIQQQI")  # the start of nvmlAccountingStats_t
+_PID = struct.Struct("I")
+_FIELD = struct.Struct("II16xIIQ")  # nvmlFieldValue_t
+_MAX_LIST_BYTES = 1 << 24
+
+_buffer = ctypes.create_string_buffer(1 << 15)
+_count = ctypes.c_uint()
+_count_ref = ctypes.byref(_count)
+_value_type_ref = ctypes.byref(ctypes.c_uint())
+
+
+@cache
+def _function(*names: str) -> Any:
+    """Return the first of these symbols that the driver has."""
+    for name in names:
+        if hasattr(nv.nvmlLib, name):
+            return getattr(nv.nvmlLib, name)
+    raise nv.NVMLError(nv.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise nv.NVMLError(status)
+
+
+def _list(layout: struct.Struct, fill: Callable[[Any], int]) -> memoryview:
+    """Fill the buffer, growing it until the list fits. The result lasts until the next call."""
+    global _buffer
+    while True:
+        _count.value = len(_buffer) // layout.size
+        status = fill(_buffer)
+        if status != nv.NVML_ERROR_INSUFFICIENT_SIZE or len(_buffer) >= _MAX_LIST_BYTES:
+            break
+        _buffer = ctypes.create_string_buffer(len(_buffer) * 4)
+    if status == nv.NVML_ERROR_NOT_FOUND:
+        return memoryview(b"")
+    _check(status)
+    return memoryview(_buffer).cast("B")[
+        : min(_count.value, len(_buffer) // layout.size) * layout.size
+    ]
+
+
+def string(name: str, *handle: Handle) -> str:
+    buffer = ctypes.create_string_buffer(128)
+    _check(_function(name)(*handle, buffer, ctypes.c_uint(96)))
+    return text.decode(buffer.value).strip()
+
+
+def processes(handle: Handle, kind: str) -> list[tuple[int, int, int, int]]:
+    """List (pid, memory, GPU instance, compute instance). Both versions share one layout."""
+    name = f"nvmlDeviceGet{kind}RunningProcesses"
+    function = _function(f"{name}_v3", f"{name}_v2")
+    return list(
+        _PROCESS.iter_unpack(_list(_PROCESS, lambda out: function(handle, _count_ref, out)))
+    )
+
+
+def process_samples(handle: Handle, since: int) -> list[tuple[int, ...]]:
+    """List (pid, timestamp, SM, memory, encoder, decoder), in microseconds and percent."""
+    function = _function("nvmlDeviceGetProcessUtilization")
+    stamp = ctypes.c_ulonglong(since)
+    found = _list(_PROCESS_SAMPLE, lambda out: function(handle, out, _count_ref, stamp))
+    return list(_PROCESS_SAMPLE.iter_unpack(found))
+
+
+def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
+    function = _function("nvmlDeviceGetSamples")
+    stamp = ctypes.c_ulonglong(since)
+    found = _list(
+        _SAMPLE, lambda out: function(handle, kind, stamp, _value_type_ref, _count_ref, out)
+    )
+    return max((value for time, value in _SAMPLE.iter_unpack(found) if time > since), default=None)
+
+
+def accounting_pids(handle: Handle) -> list[int]:
+    function = _function("nvmlDeviceGetAccountingPids")
+    return _list(_PID, lambda out: function(handle, _count_ref, out)).cast("I").tolist()
+
+
+def accounting_stats(handle: Handle, pid: int) -> tuple[int, ...] | None:
+    """Return (GPU %, memory %, peak bytes, ms run, start in us, is running), or None."""
+    status = _function("nvmlDeviceGetAccountingStats")(handle, pid, _buffer)
+    if status == nv.NVML_ERROR_NOT_FOUND:
+        return None
+    _check(status)
+    return _ACCOUNTING.unpack_from(_buffer)
+
+
+def field_request(fields: Sequence[tuple[int, int]]) -> bytes:
+    """Prepare the argument of `field_values` from (field id, scope) pairs."""
+    unset = nv.NVML_ERROR_NOT_SUPPORTED
+    return b"".join(_FIELD.pack(field, scope, 0, unset, 0) for field, scope in fields)
+
+
+def field_values(handle: Handle, request: bytes) -> list[tuple[int, int, int, int, int]]:
+    """List (field id, scope, value type, status, the value's eight bytes)."""
+    entries = (ctypes.c_char * len(request)).from_buffer_copy(request)
+    _check(_function("nvmlDeviceGetFieldValues")(handle, len(request) // _FIELD.size, entries))
+    return list(_FIELD.iter_unpack(entries))
+
+
+def as_number(value_type: int, bits: int) -> float:
+    """Read the member of an nvmlValue_t that its type names."""
+    if value_type == nv.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG:
+        return bits
+    if value_type == nv.NVML_VALUE_TYPE_UNSIGNED_INT:
+        return bits & 0xFFFFFFFF
+    code = {
+        nv.NVML_VALUE_TYPE_DOUBLE: "d",
+        nv.NVML_VALUE_TYPE_SIGNED_LONG_LONG: "q",
+        nv.NVML_VALUE_TYPE_SIGNED_INT: "i",
+        nv.NVML_VALUE_TYPE_UNSIGNED_SHORT: "H",
+    }.get(value_type, "Q")
+    number: float = struct.unpack_from(code, struct.pack("Q", bits))[0]
+    return number

@@ -1,0 +1,92 @@
+"""What is read every few seconds, because it seldom changes or is slow to ask for."""
+
+from __future__ import annotations
+
+import pynvml as nv
+
+from exporter.backends.base import Fields, put
+from exporter.backends.nvml import fields as field_sets
+from exporter.backends.nvml.calls import Calls
+from exporter.backends.nvml.fields import Batch
+from exporter.backends.nvml.native import Handle
+
+CLOCKS = {
+    "graphics": nv.NVML_CLOCK_GRAPHICS,
+    "sm": nv.NVML_CLOCK_SM,
+    "memory": nv.NVML_CLOCK_MEM,
+    "video": nv.NVML_CLOCK_VIDEO,
+}
+_THRESHOLDS = {
+    "slowdown": nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
+    "shutdown": nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,
+}
+_MODES = {
+    "persistence": nv.nvmlDeviceGetPersistenceMode,
+    "ecc": nv.nvmlDeviceGetCurrentEccMode,
+    "display": nv.nvmlDeviceGetDisplayMode,
+    "display_active": nv.nvmlDeviceGetDisplayActive,
+}
+_LINK_ERRORS = {
+    "replay": nv.NVML_NVLINK_ERROR_DL_REPLAY,
+    "recovery": nv.NVML_NVLINK_ERROR_DL_RECOVERY,
+    "crc": nv.NVML_NVLINK_ERROR_DL_CRC_FLIT,
+}
+
+
+class Rare:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._memory_health = Batch(calls, "memory health", field_sets.MEMORY_HEALTH)
+        self._link_health = Batch(calls, "link health", ())
+        self.links = 0
+
+    def read(self, handle: Handle) -> Fields:
+        get = self._calls.get
+        fields: Fields = {
+            "pcie_link_max_generation": get(
+                "PCIe maximum generation", nv.nvmlDeviceGetMaxPcieLinkGeneration, handle
+            ),
+            "pcie_link_max_width": get(
+                "PCIe maximum width", nv.nvmlDeviceGetMaxPcieLinkWidth, handle
+            ),
+            "vgpu_licensed": get("vGPU licence", _is_licensed, handle),
+        }
+        for name, clock in CLOCKS.items():
+            mhz = get(("maximum clock", name), nv.nvmlDeviceGetMaxClockInfo, handle, clock)
+            put(fields, ("clock_max_hertz", name), None if mhz is None else mhz * 1e6)
+        for name, kind in _THRESHOLDS.items():
+            limit = get(
+                ("temperature limit", name), nv.nvmlDeviceGetTemperatureThreshold, handle, kind
+            )
+            put(fields, ("temperature_limit_celsius", "gpu", name), limit or None)
+        for name, function in _MODES.items():
+            state = get(f"{name} mode", function, handle)
+            put(fields, ("mode_enabled", name), None if state is None else bool(state))
+        self._memory_health.read(handle, fields)
+        self._read_links(handle, fields)
+        return fields
+
+    def _read_links(self, handle: Handle, fields: Fields) -> None:
+        links = min(fields.pop("link_count", self.links), nv.NVML_NVLINK_MAX_LINKS)
+        if links != self.links:
+            self.links = links
+            self._link_health = Batch(self._calls, "link health", [*field_sets.link_health(links)])
+        self._link_health.read(handle, fields)
+        # An old driver has no fields for links, and is asked one value at a time.
+        get = self._calls.get
+        if "nvlink_up" not in fields:
+            for link in range(links):
+                state = get(("link state", link), nv.nvmlDeviceGetNvLinkState, handle, link)
+                put(fields, ("nvlink_up", str(link)), None if state is None else bool(state))
+        if "nvlink_errors" not in fields:
+            for link in range(links):
+                for kind, counter in _LINK_ERRORS.items():
+                    key = ("link errors", link, kind)
+                    errors = get(key, nv.nvmlDeviceGetNvLinkErrorCounter, handle, link, counter)
+                    put(fields, ("nvlink_errors", str(link), kind), errors)
+
+
+def _is_licensed(handle: Handle) -> bool:
+    licences = nv.nvmlDeviceGetGridLicensableFeatures(handle)
+    features = licences.gridLicensableFeatures[: licences.licensableFeaturesCount]
+    return bool(licences.isGridLicenseSupported) and any(f.featureState for f in features)
