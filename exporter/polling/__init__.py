@@ -1,0 +1,1 @@
+"""The schedule, the worker processes that touch the driver, and their supervisors."""
