@@ -1,0 +1,213 @@
+"""Everything that is remembered about one GPU."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+
+from exporter.ledger import allocations
+from exporter.ledger.counters import Energy, Peak, Rising, ThrottledTime
+from exporter.ledger.processes import ProcessBook
+from exporter.ledger.workloads import Step, WorkloadBook, units
+from exporter.model.ownership import Allocation, Owner, Ownership
+from exporter.model.readings import Fault, Identity, MigInstance, Reading, Values
+from exporter.model.snapshot import Gpu
+
+_COUNTERS = (
+    "throttled_seconds",
+    "ecc_errors",
+    "ecc_lifetime_errors",
+    "remapped_rows",
+    "retired_pages",
+    "pcie_replays",
+    "pcie_bytes",
+    "nvlink_bytes",
+    "nvlink_errors",
+)
+
+
+class Rules(NamedTuple):
+    processes: bool = True
+    workloads: bool = True
+    keep_ended_processes: float = 120.0
+    keep_ended_workloads: float = 300.0
+    peak_window: float = 60.0
+
+
+def _rest(whole: float, owned: float) -> float:
+    """What found no owner, without the dust of rounding."""
+    return whole - owned if whole - owned > 1e-6 * whole else 0.0
+
+
+class GpuBook:
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+        self.backend = ""
+        self.up: bool | None = None
+        self.expires = 0.0
+        self._fault: Fault | None = None
+        self._reading: Reading | None = None
+        self._derived: dict[str, Any] = {}
+        self._sees_all_pids = True
+        self._energy = Energy()
+        self._busy: float | None = None
+        self._unattributed_energy = 0.0
+        self._unattributed_busy = 0.0
+        self._throttled = ThrottledTime()
+        self._link_counters = Rising()
+        self._pcie_bytes = Rising(may_be_32_bit=True)
+        self._peaks = Peak(), Peak(), Peak()
+        self._xids: dict[str, tuple[int, float]] = {}
+        self._last_xid: int | None = None
+        self._processes = ProcessBook()
+        self._workloads = WorkloadBook()
+        self._holders_of: tuple[object, ...] = ()
+        self._holders: dict[str, dict[Owner, float]] = {}
+
+    def read(self, reading: Reading, ownership: Ownership, wall: float, rules: Rules) -> bool:
+        """Take a good poll. False if its energy counter was impossible."""
+        before = self._reading
+        continuous = before is not None and self.up is True and reading.time <= self.expires
+        elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
+        self.up, self._fault, self._reading = True, None, reading
+        self._sees_all_pids = ownership.sees_all_pids
+        self._derive(reading, before, elapsed, rules.peak_window)
+        passed = self._processes.advance(
+            reading, ownership.processes, elapsed, wall, rules.keep_ended_processes
+        )
+
+        total_before = self._energy.total or 0.0
+        energy = self._energy.advance(reading, elapsed)
+        shared = units(reading)
+        loads = [unit.load * (unit.time_weight or 0) for unit in shared if unit.load is not None]
+        load = sum(loads) if loads else reading.utilization_ratio
+        busy = (load or 0.0) * (elapsed or 0.0)
+        if load is not None:
+            self._busy = (self._busy or 0.0) + busy
+
+        owned_busy = owned_joules = 0.0
+        if rules.workloads:
+            joules = None if self._energy.total is None else energy.joules
+            owned_busy, owned_joules = self._workloads.advance(
+                Step(reading.time, wall, elapsed or 0.0, joules),
+                shared,
+                self._find_holders(ownership.allocations),
+                None if reading.processes is None else self._processes.running.values(),
+                passed,
+                ownership,
+            )
+        self._unattributed_busy += _rest(busy, owned_busy)
+        used = (self._energy.total or 0.0) - total_before
+        self._unattributed_energy += _rest(used, owned_joules)
+        self._workloads.expire(reading.time - rules.keep_ended_workloads)
+        return not energy.impossible
+
+    def _derive(
+        self, reading: Reading, before: Reading | None, elapsed: float | None, window: float
+    ) -> None:
+        """Work out the values that depend on earlier polls."""
+        continuous = elapsed is not None
+        links, earlier = self._link_counters, self._derived
+        self._throttled.advance(reading, elapsed)
+        utilization, power, memory = self._peaks
+        now = reading.time
+        derived = self._derived = {
+            "throttled_seconds": dict(self._throttled.totals),
+            "pcie_bytes": self._pcie_bytes.advance_all(reading.pcie_bytes, continuous),
+            "nvlink_bytes": links.advance_all(reading.nvlink_bytes, continuous),
+            "utilization_peak_ratio": utilization.add(
+                now, window, reading.utilization_ratio, reading.utilization_peak_ratio
+            ),
+            "power_peak_watts": power.add(
+                now,
+                window,
+                reading.power_watts,
+                reading.power_instant_watts,
+                reading.power_peak_watts,
+            ),
+            "memory_used_peak_bytes": memory.add(now, window, reading.memory_used_bytes),
+        }
+        if reading.pcie_replays is not None:
+            derived["pcie_replays"] = links.advance("replays", reading.pcie_replays, continuous)
+        if before and before.nvlink_errors == reading.nvlink_errors:
+            derived["nvlink_errors"] = earlier["nvlink_errors"]
+        else:
+            derived["nvlink_errors"] = {
+                link: links.advance_all(kinds, continuous, link)
+                for link, kinds in reading.nvlink_errors.items()
+            }
+        if elapsed and not reading.nvlink_bytes_per_second:
+            derived["nvlink_bytes_per_second"] = {
+                way: (total - earlier["nvlink_bytes"][way]) / elapsed
+                for way, total in derived["nvlink_bytes"].items()
+                if way in earlier["nvlink_bytes"]
+            }
+
+    def _find_holders(self, granted: tuple[Allocation, ...]) -> dict[str, dict[Owner, float]]:
+        instances: tuple[MigInstance, ...] = self._reading.mig_instances if self._reading else ()
+        layout = [(i.gpu_instance, i.devices, i.placement_start) for i in instances]
+        if self._holders_of != (granted, layout, self.identity):
+            self._holders_of = granted, layout, self.identity
+            self._holders = allocations.holders(self.identity, instances, granted)
+        return self._holders
+
+    def go_down(
+        self, fault: Fault, ownership: Ownership, now: float, wall: float, rules: Rules
+    ) -> None:
+        self.up, self._fault = False, fault
+        if rules.workloads:
+            self._workloads.hold(
+                Step(now, wall, 0.0, None), self._find_holders(ownership.allocations)
+            )
+        self._workloads.expire(now - rules.keep_ended_workloads)
+
+    def withdraw(self) -> None:
+        self.up, self._fault = False, Fault("timeout", "its last reading is too old")
+
+    def release(self) -> None:
+        self.up, self._fault = None, None
+
+    def xid(self, code: int, timestamp: float) -> None:
+        count, _ = self._xids.get(str(code), (0, 0.0))
+        self._xids[str(code)] = count + 1, timestamp
+        self._last_xid = code
+
+    def gpu(self, rules: Rules) -> Gpu:
+        identity = asdict(self.identity)
+        del identity["aliases"], identity["partition"]
+        fields: dict[str, Any] = {}
+        if reading := self._reading:
+            names = Values.__struct_fields__ if self.up else _COUNTERS
+            fields = {name: self._derived.get(name, getattr(reading, name)) for name in names}
+        if self._fault and self._fault.reason == "reset_required":
+            fields["reset_required"] = True
+        last_xid = self._last_xid
+        if reading and self.up:
+            fields["memory_used_peak_bytes"] = self._derived["memory_used_peak_bytes"]
+            if reading.processes is not None:
+                if rules.processes:
+                    fields["processes"] = tuple(self._processes.processes())
+                if self._sees_all_pids:
+                    fields["process_count"] = len({pid for _, pid in self._processes.running})
+            if reading.watches_xids:
+                last_xid = last_xid or 0
+        if rules.workloads:
+            fields["workloads"] = tuple(self._workloads.workloads(self.up))
+            if self._energy.total is not None:
+                fields["unattributed_energy_joules"] = self._unattributed_energy
+            if self._busy is not None:
+                fields["unattributed_busy_seconds"] = self._unattributed_busy
+        return Gpu(
+            **identity,
+            **fields,
+            backend=self.backend,
+            up=self.up,
+            error=self._fault.message if self._fault else None,
+            energy_joules=self._energy.total,
+            busy_seconds=self._busy,
+            xid_errors={code: count for code, (count, _) in self._xids.items()},
+            xid_last_timestamp_seconds={code: time for code, (_, time) in self._xids.items()},
+            last_xid=last_xid,
+            processes_ended=self._processes.ended_count if self._sees_all_pids else None,
+        )

@@ -1,0 +1,85 @@
+"""The books of all GPUs on the node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from exporter.ledger.gpu import GpuBook, Rules
+from exporter.ledger.processes import UNKNOWN, running_process
+from exporter.model.ownership import Ownership
+from exporter.model.readings import Identity, Poll
+from exporter.model.snapshot import Gpu, Process
+
+__all__ = ["Ledger", "Rules"]
+
+
+class Ledger:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self._books: dict[str, dict[str, GpuBook]] = {}
+        self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
+
+    def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> list[Identity]:
+        """Take one poll, and return the GPUs whose energy counter made an impossible jump."""
+        before = self._books.get(poll.vendor, {})
+        books = self._books[poll.vendor] = {}
+        failure = poll.failures.get(poll.backend) or next(iter(poll.failures.values()), None)
+        impossible = []
+        for identity in poll.gpus:
+            book = books[identity.uuid] = before.get(identity.uuid) or GpuBook(identity)
+            book.identity, book.backend = identity, poll.backend or book.backend
+            if reading := poll.readings.get(identity.uuid):
+                if not book.read(reading, ownership, wall, self.rules):
+                    impossible.append(identity)
+                book.expires = reading.time + poll.valid_for
+            elif fault := poll.down.get(identity.uuid, failure):
+                book.go_down(fault, ownership, now, wall, self.rules)
+        if poll.complete or failure:
+            known = ownership.processes
+            unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
+            self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
+        return impossible
+
+    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
+        books = self._books.setdefault(vendor, {})
+        if gpu.uuid not in books:
+            books[gpu.uuid] = GpuBook(gpu)
+        books[gpu.uuid].xid(code, timestamp)
+
+    def withdraw_stale(self, now: float) -> float:
+        """Withdraw what is too old, and return when that will next happen."""
+        self._unplaced = {v: entry for v, entry in self._unplaced.items() if entry[0] > now}
+        deadlines = [expires for expires, _ in self._unplaced.values()]
+        for book in self._all():
+            if book.up and book.expires <= now:
+                book.withdraw()
+            elif book.up:
+                deadlines.append(book.expires)
+        return min(deadlines, default=math.inf)
+
+    def release(self) -> None:
+        self._unplaced.clear()
+        for book in self._all():
+            book.release()
+
+    def keep_vendors(self, vendors: Collection[str]) -> None:
+        self._books = {vendor: books for vendor, books in self._books.items() if vendor in vendors}
+
+    def identities(self, vendor: str) -> tuple[Identity, ...]:
+        return tuple(book.identity for book in self._books.get(vendor, {}).values())
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        ordered = (
+            book
+            for _, books in sorted(self._books.items(), reverse=True)
+            for book in sorted(books.values(), key=lambda book: book.identity.index)
+        )
+        return tuple(book.gpu(self.rules) for book in ordered)
+
+    def unplaced_processes(self) -> tuple[Process, ...]:
+        lists = self._unplaced.values() if self.rules.processes else ()
+        return tuple(process for _, processes in lists for process in processes)
+
+    def _all(self) -> list[GpuBook]:
+        return [book for books in self._books.values() for book in books.values()]

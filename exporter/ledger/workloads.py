@@ -1,0 +1,242 @@
+"""The accounts of one GPU's workloads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.ledger.processes import Life, Passed
+from exporter.ledger.shares import Evidence, Party, split
+from exporter.model.ownership import Owner, Ownership
+from exporter.model.readings import Reading
+from exporter.model.snapshot import Workload
+
+_MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts the name here
+
+
+class Unit(NamedTuple):
+    """What is shared: a whole GPU or a MIG instance."""
+
+    gpu_instance: str
+    load: float | None
+    time_weight: float | None
+    """Its fraction of the board."""
+    energy_weight: float
+    """Its fraction of this GPU's energy counter."""
+
+
+class Step(NamedTuple):
+    now: float
+    wall: float
+    seconds: float
+    joules: float | None
+
+
+def units(reading: Reading) -> list[Unit]:
+    if reading.mig_instances:
+        return [
+            Unit(
+                instance.gpu_instance,
+                instance.sm_active_ratio
+                if instance.graphics_active_ratio is None
+                else instance.graphics_active_ratio,
+                instance.board_fraction,
+                instance.board_fraction or 0.0,
+            )
+            for instance in reading.mig_instances
+        ]
+    if reading.mode_enabled.get("mig"):  # of unknown layout, so nobody's part is known
+        return [Unit("", None, None, 0.0)]
+    if reading.partition:  # the driver gives the board's load, not the partition's
+        return [Unit("", None, 1 / reading.partition.count, 1.0)]
+    return [Unit("", reading.utilization_ratio, 1.0, 1.0)]
+
+
+@dataclass(slots=True)
+class _Account:
+    start_time: float
+    active_since: float
+    ended_at: float | None = None
+    allocated: bool | None = None
+    processes: int | None = None
+    memory: int | None = None
+    utilization: float | None = None
+    held: float | None = None
+    busy: float | None = None
+    idle: float | None = None
+    energy: float | None = None
+
+
+@dataclass(slots=True)
+class _Use:
+    processes: int = 0
+    memory: int | None = 0
+    utilization: float | None = 0.0
+    only_serves_mps: bool = True
+
+
+def _uses(lives: Iterable[Life]) -> dict[str, dict[Party, _Use]]:
+    uses: dict[str, dict[Party, _Use]] = {}
+    for process, identity, _ in lives:
+        by_party = uses.setdefault(process.gpu_instance, {})
+        use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Use())
+        memory, rate = process.memory_used_bytes, process.utilization_ratio
+        use.processes += 1
+        use.memory = None if memory is None or use.memory is None else use.memory + memory
+        if (identity.command or process.command).startswith(_MPS_SERVER):
+            # The driver charges it with its clients' work, so no figure on this GPU can be used.
+            for other in by_party.values():
+                other.utilization = None
+            continue
+        use.only_serves_mps = False
+        use.utilization = (
+            None if rate is None or use.utilization is None else use.utilization + rate
+        )
+    for by_party in uses.values():
+        if any(use.utilization is None for use in by_party.values()):
+            for use in by_party.values():
+                use.utilization = None
+    return uses
+
+
+class WorkloadBook:
+    def __init__(self) -> None:
+        self._accounts: dict[tuple[str, Owner], _Account] = {}
+
+    def advance(
+        self,
+        step: Step,
+        shared: Sequence[Unit],
+        holders: Mapping[str, Mapping[Owner, float]],
+        lives: Iterable[Life] | None,
+        passed: Sequence[Passed],
+        ownership: Ownership,
+    ) -> tuple[float, float]:
+        """Book one step, and return the busy seconds and the joules that found an owner."""
+        uses = None if lives is None else _uses(lives)
+        active: set[tuple[str, Owner]] = set()
+        busy_seconds = joules = 0.0
+        for unit in shared:
+            unit_holders = holders.get(unit.gpu_instance, {})
+            unit_uses = None if uses is None else uses.get(unit.gpu_instance, {})
+            evidence = _evidence(unit, unit_holders, unit_uses, passed, ownership.sees_all_pids)
+            shares = split(evidence)
+            seconds = step.seconds * (unit.time_weight or 0.0)
+            present = {*unit_holders, *(unit_uses or ())}
+            for owner in present.union(party for party, share in shares.busy.items() if share):
+                if owner is None:
+                    continue
+                account = self._open((unit.gpu_instance, owner), step)
+                if owner in present:
+                    active.add((unit.gpu_instance, owner))
+                    _set_gauges(account, owner, evidence, unit_uses, ownership)
+                held = seconds * shares.held.get(owner, 0.0)
+                if unit.time_weight is not None:
+                    account.held = (account.held or 0.0) + held
+                if unit.time_weight is not None and unit.load is not None:
+                    busy = seconds * unit.load * shares.busy.get(owner, 0.0)
+                    account.busy = (account.busy or 0.0) + busy
+                    account.idle = (account.idle or 0.0) + (held if owner in shares.idle else 0.0)
+                    busy_seconds += busy
+                if unit.energy_weight and step.joules is not None:
+                    energy = step.joules * unit.energy_weight * shares.energy.get(owner, 0.0)
+                    account.energy = (account.energy or 0.0) + energy
+                    joules += energy
+        self._close_all_but(active, step.now)
+        return busy_seconds, joules
+
+    def hold(self, step: Step, holders: Mapping[str, Mapping[Owner, float]]) -> None:
+        """While the GPU is down, follow who holds it and book nothing."""
+        active = {(instance, owner) for instance, owners in holders.items() for owner in owners}
+        for key in active:
+            self._open(key, step).allocated = True
+        self._close_all_but(active, step.now)
+
+    def _open(self, key: tuple[str, Owner], step: Step) -> _Account:
+        account = self._accounts.get(key)
+        if account is None:
+            account = self._accounts[key] = _Account(step.wall - step.seconds, step.now)
+        elif account.ended_at is not None:
+            account.ended_at, account.active_since = None, step.now
+        return account
+
+    def _close_all_but(self, active: set[tuple[str, Owner]], now: float) -> None:
+        for key, account in self._accounts.items():
+            if account.ended_at is None and key not in active:
+                account.ended_at = now
+
+    def expire(self, before: float) -> None:
+        for key in [k for k, a in self._accounts.items() if a.ended_at and a.ended_at < before]:
+            del self._accounts[key]
+
+    def workloads(self, up: bool | None) -> Iterator[Workload]:
+        for (instance, owner), account in sorted(self._accounts.items(), key=lambda item: item[0]):
+            active = account.ended_at is None and up is not None
+            measured = active and up
+            yield Workload(
+                gpu_instance=instance,
+                namespace=owner.namespace,
+                pod=owner.pod,
+                container=owner.container,
+                slurm_job=owner.slurm_job,
+                user=owner.user,
+                active=active,
+                allocated=account.allocated if active else None,
+                processes=account.processes if measured else None,
+                memory_used_bytes=account.memory if measured else None,
+                utilization_ratio=account.utilization if measured else None,
+                held_seconds=account.held,
+                busy_seconds=account.busy,
+                idle_seconds=account.idle,
+                energy_joules=account.energy,
+                start_time_seconds=account.start_time,
+            )
+
+
+def _evidence(
+    unit: Unit,
+    holders: Mapping[Owner, float],
+    uses: Mapping[Party, _Use] | None,
+    passed: Sequence[Passed],
+    sees_all: bool,
+) -> Evidence:
+    users = None
+    if uses is not None:
+        users = {party: use.utilization for party, use in uses.items() if not use.only_serves_mps}
+    only_holder = next(iter(holders)) if len(holders) == 1 and sees_all else None
+    rates: dict[Party, float] = {}
+    for identity, rate in passed:
+        party = only_holder if identity is None else identity.owner
+        rates[party] = rates.get(party, 0.0) + rate
+    return Evidence(unit.load, holders, users, rates, sees_all)
+
+
+def _set_gauges(
+    account: _Account,
+    owner: Owner,
+    evidence: Evidence,
+    uses: Mapping[Party, _Use] | None,
+    ownership: Ownership,
+) -> None:
+    use = None if uses is None else uses.get(owner)
+    # A process of unknown owner, or one that we cannot see, might be this workload's.
+    if use is None and uses is not None and evidence.sees_all and None not in uses:
+        use = _Use(only_serves_mps=False)
+    account.processes = use.processes if use else None
+    account.memory = use.memory if use else None
+    rate = use.utilization if use else None
+    if use and rate is None and evidence.sees_all and list(evidence.users or ()) == [owner]:
+        rate = evidence.load
+    account.utilization = None if rate is None else min(rate, 1.0)
+
+    account.allocated = None
+    if owner in evidence.holders or any(h.tenant == owner.tenant for h in evidence.holders):
+        account.allocated = True
+    elif not (use and use.only_serves_mps):
+        asked = ownership.job_dir_asked if owner.slurm_job else ownership.kubelet_asked
+        if not (owner.pod or owner.slurm_job):
+            asked = asked or ownership.job_dir_asked
+        # An answer from before the workload came could not have listed it.
+        if asked is not None and asked >= account.active_since:
+            account.allocated = False

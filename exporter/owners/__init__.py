@@ -1,0 +1,5 @@
+"""Finds out who runs each process and who was granted each device, without an API server."""
+
+from exporter.owners.host import HostOwners
+
+__all__ = ["HostOwners"]

@@ -1,0 +1,89 @@
+"""What a process's cgroup path says about it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from exporter.linux import list_folder
+
+# Static pods have a hash without dashes for a UID. systemd's slices spell dashes as underscores.
+_POD = re.compile(r"(?:^|-)pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice|$)")
+_CONTAINER = re.compile(r"(?:^|[-:])([0-9a-f]{64})(?:\.scope)?$")
+_SLURM_ROOT = re.compile(r"slurm(?:_.+)?|(?:.+_)?slurmstepd\.scope")
+_SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+_QOS_CLASSES = ("burstable", "besteffort")
+
+
+class Cgroup(NamedTuple):
+    in_kubernetes: bool = False
+    pod_uid: str = ""
+    container_id: str = ""
+    slurm_job: str = ""
+    slurm_uid: int | None = None
+    slurm_step: str = ""
+    """The step's path, where the job has a SLUID in place of its id."""
+
+
+def parse(content: str) -> Cgroup:
+    """Read /proc/<pid>/cgroup. Under v1 the hierarchies differ, so the most telling one counts."""
+    paths = {line.split(":", 2)[2] for line in content.splitlines() if line.count(":") >= 2}
+    return max(map(_parse_path, sorted(paths)), key=_rank, default=Cgroup())
+
+
+def _rank(cgroup: Cgroup) -> tuple[bool, ...]:
+    in_slurm = bool(cgroup.slurm_job or cgroup.slurm_step)
+    return cgroup.in_kubernetes, in_slurm, bool(cgroup.container_id), cgroup.slurm_uid is not None
+
+
+def _parse_path(path: str) -> Cgroup:
+    found = Cgroup()
+    segments = path.split("/")
+    in_slurm = False
+    for position, segment in enumerate(segments):
+        if uid := pod_uid(segment):
+            # What came before is the node's own container, as under kind.
+            found = Cgroup(in_kubernetes=True, pod_uid=uid)
+        # Below a pod the kubelet knows the first id. Elsewhere the innermost counts.
+        if (match := _CONTAINER.search(segment)) and not (found.pod_uid and found.container_id):
+            by_cri = "crio-" in segment or "cri-containerd" in segment
+            found = found._replace(
+                container_id=match[1], in_kubernetes=found.in_kubernetes or by_cri
+            )
+        if _SLURM_ROOT.fullmatch(segment):
+            in_slurm = True
+        elif in_slurm and (match := re.fullmatch(r"uid_(\d{1,10})", segment)):
+            found = found._replace(slurm_uid=int(match[1]))
+        elif in_slurm and (match := re.fullmatch(r"job_(\d+)", segment)):
+            found = found._replace(slurm_job=match[1])
+        elif in_slurm and _SLUID.fullmatch(segment):
+            found = found._replace(slurm_step="/".join(segments[: position + 2]))
+    return found
+
+
+def pod_uid(segment: str) -> str:
+    match = _POD.search(segment)
+    return match[1].replace("_", "-") if match else ""
+
+
+def live_pods(sysfs: str) -> set[str] | None:
+    """The UIDs of the pods that have a cgroup; the kubelet removes it when a pod finishes.
+
+    None if the kubelet's cgroups are not in view.
+    """
+    mount = f"{sysfs}/fs/cgroup"
+    for hierarchy in (mount, f"{mount}/memory", f"{mount}/pids"):
+        pending = [f"{hierarchy}/{name}" for name in list_folder(hierarchy) if "kube" in name]
+        in_view = False
+        uids = set()
+        while pending:
+            folder = pending.pop()
+            in_view |= "kubepods" in folder.removeprefix(mount)
+            for name in list_folder(folder):
+                if uid := pod_uid(name):
+                    uids.add(uid)
+                elif "kubepods" in name or name in _QOS_CLASSES:
+                    pending.append(f"{folder}/{name}")
+        if in_view:
+            return uids
+    return None

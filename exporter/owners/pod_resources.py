@@ -1,0 +1,83 @@
+"""Decodes the kubelet's pod-resources replies. Every field that we need is length-delimited."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from exporter.model.ownership import Allocation, Owner
+from exporter.owners.device_ids import DeviceId, parse_claim, parse_device_id
+from exporter.text import decode
+
+_Message = dict[int, list[memoryview]]
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        if position >= len(data):
+            break
+        byte = data[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise ValueError("the reply is cut off")
+
+
+def _message(data: memoryview) -> _Message:
+    fields: _Message = {}
+    position = 0
+    while position < len(data):
+        tag, position = _varint(data, position)
+        if tag & 7 == 0:
+            _, position = _varint(data, position)
+        elif tag & 7 == 2:
+            size, start = _varint(data, position)
+            position = start + size
+            fields.setdefault(tag >> 3, []).append(data[start:position])
+        elif tag & 7 in _FIXED_SIZES:
+            position += _FIXED_SIZES[tag & 7]
+        else:
+            raise ValueError("the reply is not a protocol buffer")
+    if position > len(data):
+        raise ValueError("the reply is cut off")
+    return fields
+
+
+def _children(message: _Message, number: int) -> Iterator[_Message]:
+    return map(_message, message.get(number, ()))
+
+
+def _text(message: _Message, number: int) -> str:
+    return decode(bytes(message[number][-1])) if number in message else ""
+
+
+def _device_ids(message: _Message, number: int) -> Counter[DeviceId]:
+    """Count the ids in a list of ContainerDevices. A device repeats for each NUMA node it is on."""
+    raw = {bytes(id_) for devices in _children(message, number) for id_ in devices.get(2, ())}
+    return Counter(device for id_ in sorted(raw) if (device := parse_device_id(decode(id_))))
+
+
+def allocations(listed: bytes, allocatable: bytes) -> tuple[Allocation, ...]:
+    """Take the replies to List and GetAllocatableResources. The second may be empty."""
+    advertised = _device_ids(_message(memoryview(allocatable)), 1)
+    found = []
+    for pod in _children(_message(memoryview(listed)), 1):
+        for container in _children(pod, 3):
+            if 2 not in container and 5 not in container:
+                continue
+            owner = Owner(_text(pod, 2), _text(pod, 1), _text(container, 1))
+            for device, replicas in _device_ids(container, 2).items():
+                fraction: float | None = 1.0
+                if device.is_replica:
+                    fraction = (
+                        replicas / advertised[device] if advertised[device] >= replicas else None
+                    )
+                found.append(Allocation(owner, device.device, device.instance, fraction))
+            for resource in _children(container, 5):
+                for claim in _children(resource, 4):
+                    if claimed := parse_claim(_text(claim, 2), _text(claim, 4)):
+                        found.append(Allocation(owner, claimed.device, claimed.instance, None))
+    return tuple(sorted(found, key=lambda a: (a.owner, a.device, a.instance)))
