@@ -1,0 +1,182 @@
+"""`gpu-exporter doctor`: what works on this host, and the fix for what does not."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from exporter import display
+from exporter.api.once import read_once, read_only
+from exporter.backends import BACKENDS, chains
+from exporter.backends.base import ENABLE_ACCOUNTING
+from exporter.backends.presence import PciBus
+from exporter.cli.arguments import load_config
+from exporter.config import Config, ConfigError
+from exporter.config.schema import with_value
+from exporter.model.snapshot import Gpu, Snapshot
+from exporter.owners import cgroups, job_dir, pod_logs
+from exporter.owners.kubelet import Kubelet
+from exporter.owners.procfs import HOST_PID_FIX, Procfs
+from exporter.owners.source import SourceError
+from exporter.text import one_line
+from exporter.web.security import WebConfig
+from exporter.web.server import listen
+
+_OK, _NOTE, _FAIL = "ok", "note", "FAIL"
+_KERNEL_LOG = "read the kernel log: dmesg | grep -iE 'xid|nvrm|amdgpu'"
+_BACKEND_FIXES = {
+    "libnvidia-ml": "install the NVIDIA driver; in a container, use the NVIDIA runtime with "
+    "NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility",
+    "mismatch": "reboot, or reload the driver; restart the container if this is one",
+    "not loaded": "run as root: modprobe nvidia",
+    "nvidia-smi was not found": "install the NVIDIA driver's utilities, or set paths.nvidia_smi",
+    "rocm-smi was not found": "install rocm-smi, or set paths.rocm_smi",
+    "amdgpu": "run as root: modprobe amdgpu; in a container, mount /sys and set paths.sysfs",
+}
+
+
+class Finding(NamedTuple):
+    verdict: str
+    subject: str
+    text: str
+    fix: str = ""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    config = read_only(load_config(arguments))
+    failed = False
+    for check in (_backends, _pid_namespace, _kubernetes, _slurm, _server):
+        for finding in check(config):
+            print(f"{finding.verdict:<5} {finding.subject}: {finding.text}")
+            if finding.fix and finding.verdict != _OK:
+                print(f"      fix: {finding.fix}")
+            failed |= finding.verdict == _FAIL
+    return int(failed)
+
+
+def _backends(config: Config) -> Iterator[Finding]:
+    on_bus = PciBus(config.paths.sysfs).counts()
+    without_owners = with_value(config, "workloads.enabled", False)
+    tried = {
+        vendor: {name: read_once(with_value(without_owners, "backend", (name,))) for name in names}
+        for vendor, names in chains(config.backend).items()
+    }
+    any_gpu = any(snapshot.gpus for by_name in tried.values() for snapshot in by_name.values())
+    for vendor, snapshots in tried.items():
+        chosen = next((snapshot for snapshot in snapshots.values() if snapshot.gpus), None)
+        needed = chosen is None and (vendor in on_bus or "auto" not in config.backend)
+        for name, snapshot in snapshots.items():
+            yield _backend(name, snapshot, _FAIL if needed else _NOTE)
+        for gpu in chosen.gpus if chosen else ():
+            yield _gpu(gpu)
+        if chosen:
+            yield from _modes(chosen)
+        if chosen and config.gpus == ("all",) and on_bus.get(vendor, 0) > len(chosen.gpus):
+            text = f"has {on_bus[vendor]} {vendor} GPUs, and the driver lists {len(chosen.gpus)}"
+            yield Finding(_FAIL, "PCI bus", text, _KERNEL_LOG)
+    if not any_gpu:
+        fix = "apply the fix above for this host's vendor, or try --backend simulated"
+        yield Finding(_FAIL, "GPUs", "no backend finds one", fix)
+
+
+def _backend(name: str, snapshot: Snapshot, verdict_if_broken: str) -> Finding:
+    kind = "tool" if BACKENDS[name].runs_tool else "library" if name == "nvml" else "backend"
+    if snapshot.gpus:
+        driver = next(
+            (gpu.driver_version for gpu in snapshot.gpus if gpu.driver_version), "unknown"
+        )
+        return Finding(_OK, f"{name} {kind}", f"driver {driver}, {len(snapshot.gpus)} GPUs")
+    cause = (snapshot.error or "").removeprefix(f"{name}: ")
+    fix = next((fix for sign, fix in _BACKEND_FIXES.items() if sign in cause), _KERNEL_LOG)
+    return Finding(verdict_if_broken, f"{name} {kind}", cause.partition("; ")[0], fix)
+
+
+def _gpu(gpu: Gpu) -> Finding:
+    subject, name = f"GPU {gpu.index}", f"{gpu.model} {gpu.uuid}".strip()
+    reset = f"drain it, then run as root: nvidia-smi --gpu-reset --id={gpu.index}"
+    fix = f"{_KERNEL_LOG}; {reset if gpu.vendor != 'amd' else 'drain the node and reboot it'}"
+    if not gpu.up:
+        return Finding(_FAIL, subject, f"{name} is down: {gpu.error or 'it was not reached'}", fix)
+    if warnings := display.warnings(gpu):
+        return Finding(_FAIL, subject, f"{name}: {', '.join(warnings)}", fix)
+    return Finding(_OK, subject, name)
+
+
+def _modes(snapshot: Snapshot) -> Iterator[Finding]:
+    costs = {
+        "accounting": "processes that end between two polls are missed",
+        "persistence": "the driver starts slowly, and forgets accounting mode when it unloads",
+    }
+    for mode, cost in costs.items():
+        states = {gpu.index: gpu.mode_enabled.get(mode) for gpu in snapshot.gpus}
+        if off := [str(index) for index, state in states.items() if state is False]:
+            fix = f"set processes.enable_accounting: true, or run as root: {ENABLE_ACCOUNTING}"
+            yield Finding(_NOTE, f"{mode} mode", f"off on GPU {', '.join(off)}, so {cost}", fix)
+        elif any(states.values()):
+            yield Finding(_OK, f"{mode} mode", "on")
+
+
+def _pid_namespace(config: Config) -> Iterator[Finding]:
+    procfs = Procfs(config.paths.procfs)
+    if not procfs.sees_host:
+        yield Finding(_FAIL, "pid namespace", "not the host's, so owners are unknown", HOST_PID_FIX)
+    elif procfs.hides_pids:
+        text = f"{procfs.root} hides other users' processes"
+        yield Finding(_FAIL, "pid namespace", text, "run as root, or check paths.procfs")
+    else:
+        yield Finding(_OK, "pid namespace", "the host's")
+
+
+def _kubernetes(config: Config) -> Iterator[Finding]:
+    paths = config.paths
+    expected = "KUBERNETES_SERVICE_HOST" in os.environ
+    if paths.kubelet_socket:
+        expected |= os.path.exists(paths.kubelet_socket)
+        try:
+            grants = Kubelet(paths.kubelet_socket, paths).fetch()
+            yield Finding(_OK, "kubelet socket", f"{len(grants.allocations)} allocations")
+        except Exception as error:
+            fix = "on Kubernetes, run as root and mount the socket's folder; else nothing is needed"
+            yield Finding(_FAIL if expected else _NOTE, "kubelet socket", one_line(str(error)), fix)
+    else:
+        yield Finding(_OK, "kubelet socket", "turned off")
+    if paths.pod_logs is None:
+        yield Finding(_OK, "log folders", "turned off")
+    elif pod_logs.is_readable(paths.pod_logs):
+        yield Finding(_OK, "log folders", f"{len(pod_logs.PodLogs(paths.pod_logs).pods)} pods")
+    else:
+        text = f"cannot list {paths.pod_logs}/pods, so pods have no names"
+        fix = "on Kubernetes, mount /var/log/pods and /var/log/containers; else nothing is needed"
+        yield Finding(_FAIL if expected else _NOTE, "log folders", text, fix)
+    if expected and cgroups.live_pods(paths.sysfs) is None:
+        text = "not in view, so a finished pod may go on holding its GPU"
+        yield Finding(_NOTE, "pod cgroups", text, "mount the host's /sys and set paths.sysfs")
+
+
+def _slurm(config: Config) -> Iterator[Finding]:
+    if folder := config.paths.job_dir:
+        try:
+            yield Finding(_OK, "job folder", f"{len(job_dir.read(folder).jobs)} jobs")
+        except SourceError as error:
+            yield Finding(
+                _FAIL, "job folder", str(error), f"run as root: install -d -m 755 {folder}"
+            )
+
+
+def _server(config: Config) -> Iterator[Finding]:
+    address = config.web.listen_address
+    try:
+        listen(address).close()
+        yield Finding(_OK, "port", f"{address} is free")
+    except ConfigError as error:
+        fix = f"see who has it: ss -ltnp 'sport = :{address.rpartition(':')[2]}'; or change it"
+        text = f"{str(error).partition('; ')[0]} (as expected if the daemon is running)"
+        yield Finding(_NOTE, "port", text, fix)
+    if config.web.config_file:
+        try:
+            WebConfig(config.web.config_file)
+            yield Finding(_OK, "web config", config.web.config_file)
+        except ConfigError as error:
+            yield Finding(_FAIL, "web config", str(error), "correct the file")

@@ -1,0 +1,84 @@
+"""Values as people read them, for the terminal and the status page alike."""
+
+from __future__ import annotations
+
+from exporter.model.snapshot import Gpu, Process, Snapshot, Workload
+
+UNKNOWN = "-"
+
+
+def percent(ratio: float | None) -> str:
+    return UNKNOWN if ratio is None else f"{ratio:.0%}"
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return UNKNOWN
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def memory(gpu: Gpu) -> str:
+    if gpu.memory_used_bytes is None or gpu.memory_total_bytes is None:
+        return percent(gpu.memory_used_ratio)
+    return f"{gpu.memory_used_bytes / 2**30:.1f}/{gpu.memory_total_bytes / 2**30:.0f} GiB"
+
+
+def power(gpu: Gpu) -> str:
+    if gpu.power_watts is None:
+        return UNKNOWN
+    limit = "" if gpu.power_limit_watts is None else f"/{gpu.power_limit_watts:.0f}"
+    return f"{gpu.power_watts:.0f}{limit} W"
+
+
+def temperature(gpu: Gpu) -> str:
+    celsius = gpu.temperature_celsius.get("gpu", gpu.temperature_celsius.get("junction"))
+    return UNKNOWN if celsius is None else f"{celsius:.0f} C"
+
+
+def energy(joules: float | None) -> str:
+    if joules is None:
+        return UNKNOWN
+    if joules < 3600:
+        return f"{joules:.0f} J"
+    return f"{joules / 3600:.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:.1f} kWh"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def switch(state: bool | None) -> str:
+    return UNKNOWN if state is None else "on" if state else "off"
+
+
+def owner(who: Process | Workload) -> str:
+    if who.pod:
+        return f"{who.namespace}/{who.pod}"
+    if who.slurm_job:
+        return f"job {who.slurm_job} ({who.user})" if who.user else f"job {who.slurm_job}"
+    return f"container {who.container}" if who.container else who.user or UNKNOWN
+
+
+def warnings(gpu: Gpu) -> list[str]:
+    """What needs a person's attention on a GPU, whether or not it is up."""
+    flags = {
+        "needs a reset": gpu.reset_required,
+        "row remap failed": gpu.row_remap_failed,
+        "row remap pending": gpu.row_remap_pending,
+        "page retirement pending": gpu.page_retirement_pending,
+        "uncorrected ECC errors": gpu.ecc_errors.get("uncorrected"),
+        "thermal slowdown": gpu.throttled.get("sw_thermal") or gpu.throttled.get("hw_thermal"),
+        "power brake": gpu.throttled.get("power_brake"),
+    }
+    xids = [f"XID {code} ({count}x)" for code, count in gpu.xid_errors.items()]
+    return [name for name, raised in flags.items() if raised] + xids
+
+
+def faults(snapshot: Snapshot) -> list[str]:
+    """Each failed backend and GPU, with its cause."""
+    found = [f"{status.name}: {status.error}" for status in snapshot.backends if status.error]
+    return found + [f"GPU {gpu.index} is down: {gpu.error}" for gpu in snapshot.gpus if gpu.error]

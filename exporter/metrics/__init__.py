@@ -1,0 +1,1 @@
+"""Snapshots as Prometheus metrics. Nothing outside this package imports prometheus_client."""

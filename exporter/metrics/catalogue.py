@@ -1,0 +1,241 @@
+"""Every native metric, declared once. The collector and the reference page both read this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from exporter import __version__
+from exporter.model.snapshot import Gpu
+
+_BACKENDS = {"n": "nvml", "s": "nvidia-smi", "a": "amdgpu", "r": "rocm-smi"}
+
+
+class Metric(NamedTuple):
+    name: str
+    help: str
+    scope: str
+    """What it has one series for; a key of `SCOPE_LABELS`."""
+    get: Callable[[Any], Any]
+    """Gives a number, or a dict with one level for each of `labels`, or None if unknown."""
+    labels: tuple[str, ...]
+    backends: tuple[str, ...]
+
+    @property
+    def is_counter(self) -> bool:
+        return self.name.endswith("_total")
+
+
+_OWNER = ("namespace", "pod", "container", "slurm_job")
+SCOPE_LABELS = {
+    "gpu": ("gpu", "uuid"),
+    "mig": ("gpu", "uuid", "gpu_instance"),
+    "process": ("gpu", "uuid", "gpu_instance", "pid", "command"),
+    "workload": ("gpu", "uuid", "gpu_instance", *_OWNER, "user"),
+    "omitted": ("gpu", "uuid"),
+    "backend": ("backend",),
+    "node": (),
+}
+
+
+def _rows(scope: str, prefix: str) -> Callable[..., Metric]:
+    """A row's value is the model field that its name gives, unless `get` says otherwise."""
+
+    def row(
+        name: str, backends: str, help: str, *labels: str, get: Callable[[Any], Any] | None = None
+    ) -> Metric:
+        get = get or attrgetter(name.removeprefix(prefix).removesuffix("_total"))
+        return Metric(name, help, scope, get, labels, tuple(_BACKENDS[b] for b in backends))
+
+    return row
+
+
+def _info(scope: str, name: str, backends: str, help: str, *labels: str) -> Metric:
+    """A constant 1, whose labels are the model fields of the same names."""
+    values = attrgetter(*labels)
+    return _rows(scope, "")(name, backends, help, *labels, get=lambda it: {values(it): 1})
+
+
+def _gpu_info(gpu: Gpu) -> dict[tuple[str, ...], int] | None:
+    facts = gpu.model, gpu.serial, gpu.pci_bus_id, gpu.driver_version, gpu.vbios_version
+    return {(gpu.vendor, *facts, gpu.backend): 1} if gpu.vendor else None
+
+
+_gpu = _rows("gpu", "gpu_")
+_mig = _rows("mig", "gpu_mig_")
+_process = _rows("process", "gpu_process_")
+_workload = _rows("workload", "gpu_workload_")
+_backend = _rows("backend", "gpu_exporter_")
+_node = _rows("node", "gpu_exporter_")
+
+# fmt: off
+GPU = (
+    _gpu("gpu_info", "nsar", "Always 1. Present once the GPU has answered.",
+         "vendor", "model", "serial", "pci_bus_id", "driver_version", "vbios_version", "backend",
+         get=_gpu_info),
+    _gpu("gpu_up", "nsar", "1 if the last poll read this GPU in time."),
+    _gpu("gpu_utilization_ratio", "nsar", "Share of time in which a kernel ran."),
+    _gpu("gpu_memory_controller_utilization_ratio", "nsar",
+         "Share of time in which memory was read or written."),
+    _gpu("gpu_encoder_utilization_ratio", "ns", "Load of the video encoder."),
+    _gpu("gpu_decoder_utilization_ratio", "ns", "Load of the video decoder."),
+    _gpu("gpu_busy_seconds_total", "nsar", "Utilisation integrated since the exporter started."),
+    _gpu("gpu_memory_used_bytes", "nsar", "Memory in use, without what the driver reserves."),
+    _gpu("gpu_memory_free_bytes", "nsar", "Memory that can still be allocated."),
+    _gpu("gpu_memory_reserved_bytes", "ns", "Memory that the driver and firmware keep."),
+    _gpu("gpu_memory_total_bytes", "nsar", "Installed memory."),
+    _gpu("gpu_memory_used_ratio", "nsar", "Used memory over installed memory."),
+    _gpu("gpu_temperature_celsius", "nsar",
+         "Temperature at a sensor: gpu (AMD's edge), memory or junction.", "sensor"),
+    _gpu("gpu_temperature_limit_celsius", "na",
+         "Temperature at which a limit acts: slowdown or shutdown.", "sensor", "limit"),
+    _gpu("gpu_fan_speed_ratio", "nsar", "Fan speed over its rated maximum. May pass 1."),
+    _gpu("gpu_power_watts", "nsar", "Power that the board draws."),
+    _gpu("gpu_power_limit_watts", "nsar", "The power limit that is enforced."),
+    _gpu("gpu_energy_joules_total", "nsar",
+         "Energy since the exporter started: from the driver's counter, else power integrated."),
+    _gpu("gpu_clock_hertz", "nsar", "Speed of a clock: graphics, sm, memory or video.", "clock"),
+    _gpu("gpu_clock_max_hertz", "nsa", "Highest speed of a clock.", "clock"),
+    _gpu("gpu_performance_state", "ns", "Performance state, from 0 (fastest) to 15."),
+    _gpu("gpu_mode_enabled", "ns",
+         "1 if a mode is on: accounting, persistence, mig, ecc, display or display_active.",
+         "mode"),
+    _gpu("gpu_utilization_peak_ratio", "nsar",
+         "Highest utilisation in the trailing peaks.window. nvml also sees between polls."),
+    _gpu("gpu_power_peak_watts", "nsar",
+         "Highest power in the trailing peaks.window. nvml also sees between polls."),
+    _gpu("gpu_memory_used_peak_bytes", "nsar",
+         "Highest used memory at any poll in the trailing peaks.window."),
+)
+
+HEALTH = (
+    _gpu("gpu_xid_errors_total", "n", "XID events since the exporter started.", "xid"),
+    _gpu("gpu_xid_last_timestamp_seconds", "n", "When this XID last came.", "xid"),
+    _gpu("gpu_throttled", "ns",
+         "1 while a reason holds the clocks down: power_cap, hw_slowdown, sw_thermal, hw_thermal, "
+         "power_brake or sync_boost.", "reason"),
+    _gpu("gpu_throttled_seconds_total", "ns",
+         "Time throttled since the exporter started: from the driver's counter, else by poll.",
+         "reason"),
+    _gpu("gpu_ecc_errors_total", "nsar",
+         "ECC errors since the driver loaded: corrected or uncorrected.", "kind"),
+    _gpu("gpu_ecc_lifetime_errors_total", "ns", "ECC errors over the card's life.", "kind"),
+    _gpu("gpu_remapped_rows_total", "ns",
+         "Memory rows replaced after corrected or uncorrected errors. From Ampere on.", "kind"),
+    _gpu("gpu_row_remap_pending", "ns", "1 if a row waits for a reset to be replaced."),
+    _gpu("gpu_row_remap_failed", "ns", "1 if a row could not be replaced."),
+    _gpu("gpu_retired_pages_total", "nsar",
+         "Memory pages taken out of use. AMD gives no cause, and counts all as uncorrected.",
+         "kind"),
+    _gpu("gpu_page_retirement_pending", "nsar", "1 if a bad page is still in use."),
+    _gpu("gpu_reset_required", "ns", "1 if the driver asks for a reset or a reboot."),
+    _gpu("gpu_pcie_link_generation", "nsar", "PCIe generation now. An idle GPU may lower it."),
+    _gpu("gpu_pcie_link_width", "nsar", "PCIe lanes in use."),
+    _gpu("gpu_pcie_link_max_generation", "nsa", "Highest PCIe generation of the link."),
+    _gpu("gpu_pcie_link_max_width", "nsa", "Most PCIe lanes of the link."),
+    _gpu("gpu_pcie_replays_total", "nar", "PCIe packets that had to be sent again."),
+    _gpu("gpu_pcie_bytes_total", "n",
+         "PCIe traffic: transmit or receive. A lower bound where the driver counts in 32 bits "
+         "and over 4 GiB pass between two polls.", "direction"),
+    _gpu("gpu_nvlink_bytes_total", "n", "NVLink traffic over all links.", "direction"),
+    _gpu("gpu_nvlink_up", "n", "1 if the link is active or asleep.", "link"),
+    _gpu("gpu_nvlink_errors_total", "n", "Link errors: replay, recovery or crc.", "link", "kind"),
+    _node("gpu_pci_devices", "nsar",
+          "GPUs on the node's PCI bus, without those passed through to virtual machines.",
+          "vendor", get=attrgetter("pci_devices")),
+    _gpu("gpu_graphics_active_ratio", "n",
+         "Share of time in which the graphics or compute engine worked (GPM)."),
+    _gpu("gpu_sm_active_ratio", "n", "Share of multiprocessors that were busy (GPM)."),
+    _gpu("gpu_sm_occupancy_ratio", "n", "Resident warps over the most that fit (GPM)."),
+    _gpu("gpu_tensor_active_ratio", "n", "Share of time in which tensor cores worked (GPM)."),
+    _gpu("gpu_memory_bandwidth_ratio", "n", "Memory traffic over the most possible (GPM)."),
+    _gpu("gpu_pipe_active_ratio", "n",
+         "Share of time in which a pipe worked: fp16, fp32 or fp64 (GPM).", "pipe"),
+    _mig("gpu_mig_info", "n", "Always 1, for each MIG device.", "mig_uuid", "profile",
+         get=lambda instance: {(d.uuid, d.profile): 1 for d in instance.devices}),
+    _mig("gpu_mig_memory_used_bytes", "n", "Memory in use in the instance."),
+    _mig("gpu_mig_memory_total_bytes", "n", "Memory of the instance."),
+    _mig("gpu_mig_sm_active_ratio", "n",
+         "Share of the instance's multiprocessors that were busy (GPM)."),
+    _mig("gpu_mig_tensor_active_ratio", "n",
+         "Share of time in which the instance's tensor cores worked (GPM)."),
+)
+
+PROCESS = (
+    _info("process", "gpu_process_info", "nsar",
+          "Always 1. The type is compute, graphics, mps or mixed; empty if no poll saw it run.",
+          "type", "user", *_OWNER),
+    _process("gpu_process_running", "nsar",
+             "1 while it runs, then 0 for processes.keep_ended where accounting knows it."),
+    _process("gpu_process_memory_used_bytes", "nsar", "Memory that it holds now."),
+    _process("gpu_process_utilization_ratio", "n",
+             "Its utilisation since the last poll, or over the last second if that is longer."),
+    _process("gpu_process_average_utilization_ratio", "ns",
+             "Its utilisation over its life (accounting)."),
+    _process("gpu_process_average_memory_controller_utilization_ratio", "ns",
+             "Its memory controller utilisation over its life (accounting)."),
+    _process("gpu_process_memory_peak_bytes", "ns", "The most memory it has held (accounting)."),
+    _process("gpu_process_start_time_seconds", "n", "When it opened the GPU (accounting)."),
+    _process("gpu_process_duration_seconds", "ns", "How long it ran, once ended (accounting)."),
+    _gpu("gpu_processes", "nsar", "Processes on the GPU now.", get=attrgetter("process_count")),
+    _gpu("gpu_processes_ended_total", "nsar",
+         "Processes that have ended. With accounting, also those that no poll saw."),
+)
+
+WORKLOAD = (
+    _workload("gpu_workload_allocated", "nsar",
+              "1 if a scheduler gave it this GPU, 0 if it uses the GPU without. "
+              "Absent if no scheduler says."),
+    _workload("gpu_workload_processes", "nsar", "Its processes on the GPU now."),
+    _workload("gpu_workload_memory_used_bytes", "nsar", "Memory that its processes hold now."),
+    _workload("gpu_workload_utilization_ratio", "nsar", "Utilisation of its processes now."),
+    _workload("gpu_workload_held_seconds_total", "nsar",
+              "GPU-seconds that it held, as its fraction of the board."),
+    _workload("gpu_workload_busy_seconds_total", "nsar",
+              "Its share of the GPU's busy time. An estimate on a shared GPU."),
+    _workload("gpu_workload_idle_seconds_total", "nsar",
+              "Held GPU-seconds in which it is known to have done no work."),
+    _workload("gpu_workload_energy_joules_total", "nsar",
+              "Its share of the GPU's energy. An estimate on a shared GPU."),
+    _workload("gpu_workload_start_time_seconds", "nsar", "When its counters were 0."),
+    _gpu("gpu_unattributed_energy_joules_total", "nsar", "Energy that went to no workload."),
+    _gpu("gpu_unattributed_busy_seconds_total", "nsar", "Busy time that went to no workload."),
+    _node("gpu_slurm_job_info", "nsar", "Always 1, for each Slurm job on the node.",
+          "slurm_job", "user", "account", "partition",
+          get=lambda node: {
+              (j.slurm_job, j.user, j.account, j.partition): 1 for j in node.slurm_jobs
+          }),
+)
+
+EXPORTER = (
+    _node("gpu_exporter_build_info", "", "Always 1.", "version", get=lambda node: {__version__: 1}),
+    _backend("gpu_exporter_backend_up", "",
+             "1 if the backend works. The backend is auto until one is found.",
+             get=attrgetter("up")),
+    _backend("gpu_exporter_polls_total", "", "Polls that were tried."),
+    _backend("gpu_exporter_poll_duration_seconds", "",
+             "Time that the last poll took, from the driver to the ledger."),
+    _backend("gpu_exporter_last_poll_timestamp_seconds", "",
+             "When the last good poll ended. A scrape gets that poll's values."),
+    _node("gpu_exporter_errors_total", "",
+          "Errors by backend or owner source. Reasons: unavailable, timeout, crash, lost, "
+          "reset_required, denied, failed, impossible.", "source", "reason"),
+    _backend("gpu_exporter_worker_restarts_total", "", "Worker processes that were replaced."),
+    _node("gpu_exporter_owner_source_up", "",
+          "1 if a source of owners works: procfs, kubelet, pod_logs or job_dir.", "source"),
+    _rows("omitted", "")("gpu_exporter_processes_omitted", "",
+                         "Processes without series because of processes.limit.", get=int),
+    _node("gpu_exporter_driver_released", "", "1 between SIGUSR1 and SIGUSR2."),
+    _node("gpu_exporter_config_last_reload_successful", "", "0 if the last SIGHUP was refused."),
+)
+# fmt: on
+
+SECTIONS = {
+    "GPU": GPU,
+    "Health and links": HEALTH,
+    "Process": PROCESS,
+    "Workload": WORKLOAD,
+    "The exporter": EXPORTER,
+}
+CATALOGUE = tuple(metric for section in SECTIONS.values() for metric in section)
