@@ -1,0 +1,24 @@
+"""What a test needs from outside."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+_INSTALL = "run: make tools"
+
+
+def captures(name):
+    """Real tools' output, which is kept beside the repository."""
+    folder = ROOT.parent / "shared" / "captures" / name
+    if not folder.exists():
+        pytest.skip(f"{folder} is not there")
+    return folder
+
+
+def program(name):
+    """A program that `make e2e` needs."""
+    path = os.pathsep.join((str(ROOT / ".tools/bin"), str(ROOT / ".venv/bin"), os.environ["PATH"]))
+    return shutil.which(name, path=path) or pytest.fail(f"{name} is not installed; {_INSTALL}")
