@@ -85,7 +85,7 @@ class Monitor:
         self._ledger = Ledger(_rules(config))
         self._status = Status()
         self._owners = owners or self._host_owners(config)
-        self._ownership = Ownership()
+        self._sources_up: dict[str, bool] = {}
         self._bus = PciBus(config.paths.sysfs)
         self._pci_devices: dict[str, int] = {}
         self._unkillable = Unkillable()
@@ -195,7 +195,7 @@ class Monitor:
                 self._last_worked = now
             jumps = self._ledger.record(poll, ownership, now, wall)
             self._status.record(poll, time.monotonic(), wall)
-            self._ownership, self._snapshot = ownership, None
+            self._sources_up, self._snapshot = ownership.sources_up, None
             self._tried.add(poll.vendor)
             if poll.complete or poll.failures:
                 self._finished[poll.vendor] = poll.started or now
@@ -269,10 +269,10 @@ class Monitor:
                     error=None if gpus else self._why_no_gpus(backends),
                     gpus=gpus,
                     unplaced_processes=self._ledger.unplaced_processes(),
-                    slurm_jobs=self._ownership.jobs if self._config.workloads.enabled else (),
+                    slurm_jobs=self._ledger.jobs(),
                     backends=backends,
                     pci_devices=self._pci_devices,
-                    owner_source_up=self._ownership.sources_up,
+                    owner_source_up=self._sources_up,
                     errors={source: dict(n) for source, n in self._status.errors.items()},
                     driver_released=self._released,
                     config_last_reload_successful=self._reload_ok,

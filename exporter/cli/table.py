@@ -10,6 +10,7 @@ from rich.text import Text
 from exporter import display
 from exporter.model.snapshot import Gpu, Process, Snapshot
 
+_WIDTH = 80
 _BAR_WIDTH = 8
 
 
@@ -60,21 +61,27 @@ def _bar(ratio: float | None, label: str, ascii_only: bool) -> Text:
 
 
 def _load(snapshot: Snapshot, ascii_only: bool) -> Table:
-    table = _table(
-        "GPU", "Model", "Utilisation", "Memory", "Temp", "Power", right=("Temp", "Power")
-    )
-    for gpu in snapshot.gpus:
-        name = (Text(str(gpu.index)), _short(gpu.model.removeprefix("NVIDIA "), 20))
-        if not gpu.up:
-            table.add_row(*name, Text("DOWN" if gpu.error else "not read", "bold red"))
-            continue
-        table.add_row(
-            *name,
+    headings = "GPU", "Model", "Utilisation", "Memory", "Temp", "Power"
+    memory_width = max(len(display.memory(gpu)) for gpu in snapshot.gpus)
+    rows = [
+        [
             _bar(gpu.utilization_ratio, f"{display.percent(gpu.utilization_ratio):>4}", ascii_only),
-            _bar(gpu.memory_used_ratio, f"{display.memory(gpu):>11}", ascii_only),
+            _bar(gpu.memory_used_ratio, display.memory(gpu).rjust(memory_width), ascii_only),
             Text(display.temperature(gpu)),
             Text(display.power(gpu)),
-        )
+        ]
+        if gpu.up
+        else [Text("DOWN" if gpu.error else "not read", "bold red"), Text(), Text(), Text()]
+        for gpu in snapshot.gpus
+    ]
+    # The model gets the room that the index, the readings and the gaps leave.
+    columns = zip(headings[2:], *rows, strict=True)
+    room = _WIDTH - 3 - sum(max(map(len, column)) for column in columns) - 2 * (len(headings) - 1)
+    table = _table(*headings, right=("Temp", "Power"))
+    for gpu, readings in zip(snapshot.gpus, rows, strict=True):
+        model = Text(gpu.model.removeprefix("NVIDIA ").removeprefix("AMD ") or display.UNKNOWN)
+        model.truncate(room, overflow="crop")
+        table.add_row(Text(str(gpu.index)), model, *readings)
     return table
 
 

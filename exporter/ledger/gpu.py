@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
@@ -161,6 +162,9 @@ class GpuBook:
                 Step(now, wall, 0.0, None), self._find_holders(ownership.allocations)
             )
         self._workloads.expire(now - rules.keep_ended_workloads)
+
+    def owners(self) -> Iterable[Owner]:
+        return self._workloads.owners()
 
     def withdraw(self) -> None:
         self.up, self._fault = False, Fault("timeout", "its last reading is too old")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from exporter.ledger.gpu import GpuBook, Rules
 from exporter.ledger.processes import UNKNOWN, running_process
-from exporter.model.ownership import Ownership
+from exporter.model.ownership import Ownership, SlurmJob
 from exporter.model.readings import Identity, Poll
 from exporter.model.snapshot import Gpu, Process
 
@@ -18,6 +18,7 @@ class Ledger:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._books: dict[str, dict[str, GpuBook]] = {}
+        self._jobs: dict[str, SlurmJob] = {}
         self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
 
     def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> list[Identity]:
@@ -39,7 +40,23 @@ class Ledger:
             known = ownership.processes
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
+        self._note_jobs(ownership.jobs if self.rules.workloads else ())
         return impossible
+
+    def _note_jobs(self, present: tuple[SlurmJob, ...]) -> None:
+        """A job stays as long as its counters do, so that even a short one gets its account."""
+        if not (present or self._jobs):
+            return
+        booked = {owner.slurm_job for book in self._all() for owner in book.owners()}
+        jobs = {name: job for name, job in self._jobs.items() if name in booked}
+        for job in present:
+            # Its processes, which know no account, may outlast its entry in the job folder.
+            if job.account or job.partition or job.slurm_job not in jobs or not jobs[job.slurm_job].user:
+                jobs[job.slurm_job] = job
+        self._jobs = jobs
+
+    def jobs(self) -> tuple[SlurmJob, ...]:
+        return tuple(self._jobs.values())
 
     def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
         books = self._books.setdefault(vendor, {})

@@ -166,6 +166,9 @@ class WorkloadBook:
             if account.ended_at is None and key not in active:
                 account.ended_at = now
 
+    def owners(self) -> Iterable[Owner]:
+        return (owner for _, owner in self._accounts)
+
     def expire(self, before: float) -> None:
         for key in [k for k, a in self._accounts.items() if a.ended_at and a.ended_at < before]:
             del self._accounts[key]

@@ -201,7 +201,7 @@ WORKLOAD = (
     _workload("gpu_workload_start_time_seconds", "nsar", "When its counters were 0."),
     _gpu("gpu_unattributed_energy_joules_total", "nsar", "Energy that went to no workload."),
     _gpu("gpu_unattributed_busy_seconds_total", "nsar", "Busy time that went to no workload."),
-    _node("gpu_slurm_job_info", "nsar", "Always 1, for each Slurm job on the node.",
+    _node("gpu_slurm_job_info", "nsar", "Always 1, for each Slurm job that has counters.",
           "slurm_job", "user", "account", "partition",
           get=lambda node: {
               (j.slurm_job, j.user, j.account, j.partition): 1 for j in node.slurm_jobs

@@ -97,9 +97,7 @@ def _boards(rows: dict[int, _Row]) -> list[list[int]]:
             room -= 1
             continue
         boards.append([index])
-        mode = "".join(parts[1:2])
-        per_board = (
-            (8 if len(rows) % 8 == 0 else 6) if mode == "CPX" else _PARTITIONS_BY_MODE.get(mode, 1)
-        )
-        room = per_board - 1 if len(rows) % per_board == 0 else 0
+        # CPX makes eight partitions of an MI300X, and six of an MI300A.
+        sizes = _PARTITIONS_BY_MODE | {"CPX": 6 if len(rows) % 8 and not len(rows) % 6 else 8}
+        room = sizes.get("".join(parts[1:2]), 1) - 1
     return boards

@@ -1,0 +1,105 @@
+"""`gpu-exporter run`. Real processes are put on the stand-in's GPUs."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+from pytest import approx
+
+from tests.standin import GIB
+from tests.support.daemon import COMMAND
+
+
+@contextmanager
+def running(host, script, *flags):
+    argv = [COMMAND, "run", *flags, "--", "sh", "-c", script]
+    environment = host.environment(GPU_EXPORTER_PATHS_PROCFS=str(host.procfs))
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(argv, env=environment, cwd=host.root, text=True, **pipes) as process:
+        yield process
+
+
+def adopt(host, pid):
+    """Show a real process and its ancestors in the made-up procfs."""
+    while pid > 1 and not (host.procfs / str(pid)).exists():
+        (host.procfs / str(pid)).symlink_to(f"/proc/{pid}")
+        pid = int((host.procfs / f"{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+@pytest.mark.parametrize(("neighbour", "share"), [(0, 1.0), (20, 0.75)])
+def test_it_reports_the_share_of_the_whole_tree(host, neighbour, share):
+    gpu = host.nvidia().gpus[1]
+    gpu.set(power_mw=250_000, memory_used=9 * GIB)
+    # The grandchild's parent exits at once, as a daemon's does.
+    with running(
+        host,
+        "exec 3<&0; (cat <&3 & echo $! >pid); cat pid; read _ <&3; exit 0",
+        "--json=report.json",
+    ) as run:
+        orphan = int(run.stdout.readline())
+        adopt(host, orphan), adopt(host, os.getpid())
+        with gpu.between_polls():
+            gpu.start(orphan, 3 * GIB, 60)
+            if neighbour:
+                gpu.start(os.getpid(), 5 * GIB, neighbour)
+        gpu.set(utilization=80)
+        began = time.monotonic()
+        time.sleep(6)
+        seconds = time.monotonic() - began
+        assert run.communicate() == ("", "")
+    report = json.loads((host.root / "report.json").read_text())
+    idle, used = report["gpus"]
+    assert used["whole"]["energy_joules"] == approx(250 * report["duration_seconds"], rel=0.02)
+    assert report["energy_joules"] == approx(250 * seconds * share, rel=0.02)
+    assert report["busy_seconds"] == approx(0.8 * seconds * share, rel=0.02)
+    assert (report["memory_peak_bytes"], used["whole"]["memory_peak_bytes"]) == (3 * GIB, 9 * GIB)
+    assert (idle["energy_joules"], report["exit_code"]) == (0, 0)
+
+
+def test_the_report_goes_to_stderr_and_stdout_is_the_commands(host):
+    gpu = host.nvidia().gpus[0]
+    with running(host, "echo $$; cat; exit 7") as run:
+        adopt(host, pid := int(run.stdout.readline()))
+        gpu.start(pid, 2 * GIB)
+        time.sleep(0.5)
+        out, err = run.communicate("through\n")
+    assert (out, run.returncode) == ("through\n", 7)
+    assert [line.split()[:2] for line in err.splitlines()[2:]] == [
+        ["0", "command"],
+        ["whole", "GPU"],
+    ]
+    assert "2.0 GiB" in err
+
+
+def test_signals_are_passed_on(host):
+    host.nvidia()
+    with running(host, "trap 'echo caught' USR1; echo ready; while :; do sleep 0.05; done") as run:
+        assert run.stdout.readline() == "ready\n"
+        run.send_signal(signal.SIGUSR1)
+        assert run.stdout.readline() == "caught\n"
+        run.terminate()
+        assert run.wait(10) == 128 + signal.SIGTERM
+
+
+def test_the_command_runs_without_a_gpu(host):
+    result = host.run("run", "--", "sh", "-c", "yes | head -1")
+    assert (result.returncode, result.stdout) == (0, "y\n")
+    assert "no GPU: " in result.stderr and "Broken pipe" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["--", "no-such-command"], 127, "cannot run no-such-command"),
+        (["--", "/"], 126, "cannot run /"),
+        ([], 2, "needs a command"),
+        (["--json=gone/report.json", "--", "true"], 2, "cannot write gone/report.json"),
+    ],
+)
+def test_mistakes(host, arguments, code, message):
+    result = host.run("run", *arguments)
+    assert result.returncode == code and message in result.stderr
