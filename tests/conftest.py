@@ -28,3 +28,18 @@ def host(tmp_path):
 def kubelet(host):
     """Not started yet."""
     return host.stop_later(Kubelet(host.kubelet_socket))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        report.skipped
+        and os.environ.get("FORBID_SKIPS")
+        and not item.get_closest_marker("hardware")
+    ):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"only hardware tests may skip: {report.longrepr}",
+        )
+    return report

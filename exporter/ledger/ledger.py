@@ -51,7 +51,12 @@ class Ledger:
         jobs = {name: job for name, job in self._jobs.items() if name in booked}
         for job in present:
             # Its processes, which know no account, may outlast its entry in the job folder.
-            if job.account or job.partition or job.slurm_job not in jobs or not jobs[job.slurm_job].user:
+            if (
+                job.account
+                or job.partition
+                or job.slurm_job not in jobs
+                or not jobs[job.slurm_job].user
+            ):
                 jobs[job.slurm_job] = job
         self._jobs = jobs
 

@@ -11,13 +11,14 @@ from tests.support.needs import captures
 MIB = 1 << 20
 HEADER = "index, count, uuid, pci.bus_id, utilization.gpu [%], memory.used [MiB], memory.total [MiB], power.draw [W], accounting.mode, clocks_throttle_reasons.sw_power_cap, name"
 ROW = "{0}, 2, GPU-aaaa-{0}, 00000000:0{0}:00.0, 40 %, 100 MiB, 1000 MiB, 55.50 W, Enabled, Active, Tesla T4"
+ROWS = ROW.format(0), ROW.format(1)
 PROCESSES = "gpu_bus_id, pid, process_name, used_gpu_memory [MiB]\n"
 RECORDS = (
     "gpu_bus_id, pid, gpu_utilization [%], mem_utilization [%], max_memory_usage [MiB], time [ms]\n"
 )
 
 
-def install(host, rows=(ROW.format(0), ROW.format(1)), processes="", records="", **extra):
+def install(host, rows=ROWS, processes="", records="", **extra):
     names = [name.split(" [")[0] for name in HEADER.split(", ")]
     queries = {
         "--query-gpu": "\n".join([HEADER, *rows]),

@@ -51,7 +51,9 @@ def leaves(value):
 
 def assert_all_stand_in(text, fields):
     """Each number is one in the text, in another unit. Two are worked out from others."""
-    printed = [float(digits) for digits in re.findall(r"[0-9]{1,20}(?:\.[0-9]+)?(?:e\+[0-9]{2})?", text)]
+    printed = [
+        float(digits) for digits in re.findall(r"[0-9]{1,20}(?:\.[0-9]+)?(?:e\+[0-9]{2})?", text)
+    ]
     derived = ("memory_free_bytes", "pcie_link_generation")
     for value in leaves({name: each for name, each in fields.items() if name not in derived}):
         assert any(

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 
 import yaml
 

@@ -1,0 +1,82 @@
+# Every setting, at its default. All are optional.
+# Written by `make generate`. Change generate/, not this file.
+
+# auto, or one or a list of nvml, nvidia-smi, amdgpu, rocm-smi, simulated. For each vendor,
+# the first that works is used.
+backend: auto
+
+# Time between polls, at least 50ms. null is 1s, or 5s for nvidia-smi and rocm-smi.
+interval: null
+
+# Limit on one GPU's read or one tool call. null is 3s, or 10s for a tool.
+timeout: null
+
+# Exit with status 1 once no backend has worked for this long.
+exit_after_backend_down: null
+
+# all, a list of indices and UUIDs, or visible (CUDA_, HIP_ or ROCR_VISIBLE_DEVICES).
+gpus: all
+
+web:
+  # Where to listen: ":port", "host:port" or "[::1]:port".
+  listen_address: ":9450"
+  # TLS and basic auth, in exporter-toolkit's format.
+  config_file: null
+
+processes:
+  # Export series per process. Workloads do not depend on this.
+  enabled: true
+  # Turn on NVIDIA's accounting and persistence modes, which needs root. Records are read
+  # whenever the mode is on, whoever set it.
+  enable_accounting: false
+  # How long an ended process keeps its accounting series.
+  keep_ended: 2m
+  # Processes with series, per GPU: running ones first, largest first.
+  limit: 128
+
+workloads:
+  # Book time and energy to pods, jobs, containers and users.
+  enabled: true
+  # How long an ended workload keeps its counters. Keep it above the scrape interval.
+  keep_ended: 5m
+
+peaks:
+  # How far back the peak metrics look. Keep it above the scrape interval.
+  window: 1m
+
+metrics:
+  # The sets of names to serve: native, dcgm-classic, dcgm-4.9.
+  names: [native]
+  # Globs on metric names to leave out.
+  exclude: []
+  dcgm:
+    # The host label of DCGM series: Hostname (dcgm-exporter to 4.8.2), hostname, or null.
+    host_label: Hostname
+    # A dcgm-exporter counters CSV that chooses the DCGM fields.
+    collectors_file: null
+
+paths:
+  # Where procfs is mounted.
+  procfs: /proc
+  # Where the host's sysfs is mounted.
+  sysfs: /sys
+  # The tool's name or path.
+  nvidia_smi: nvidia-smi
+  # The tool's name or path. The default also finds hy-smi, and looks in /opt/rocm/bin.
+  rocm_smi: rocm-smi
+  # The kubelet's pod-resources socket. null turns it off.
+  kubelet_socket: /var/lib/kubelet/pod-resources/kubelet.sock
+  # Holds pods/ and containers/, whose entries give pod names. null turns it off.
+  pod_logs: /var/log
+  # Slurm allocations, in dcgm-exporter's HPC job mapping format.
+  job_dir: null
+
+simulated:
+  # Chooses the simulated node's GPUs and jobs.
+  seed: 1
+
+log:
+  # debug, info, warning or error.
+  level: info
+  # logfmt or json.
+  format: logfmt

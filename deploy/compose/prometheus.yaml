@@ -1,0 +1,7 @@
+global:
+  scrape_interval: 15s
+rule_files: [rules/recording.yaml, rules/alerts.yaml]
+scrape_configs:
+  - job_name: gpu-exporter
+    static_configs:
+      - targets: ["exporter:9450"]

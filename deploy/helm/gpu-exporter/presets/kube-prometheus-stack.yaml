@@ -1,0 +1,11 @@
+# The stack picks monitors and rules by its own release's name. Change it here if yours differs.
+monitor:
+  enabled: true
+  labels:
+    release: kube-prometheus-stack
+rules:
+  enabled: true
+  labels:
+    release: kube-prometheus-stack
+dashboards:
+  enabled: true

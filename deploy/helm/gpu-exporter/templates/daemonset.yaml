@@ -1,0 +1,120 @@
+{{- range $set, $overrides := .Values.daemonSets | default (dict "default" dict) }}
+{{- $name := include "gpu-exporter.name" $ }}
+{{- if ne $set "default" }}{{ $name = printf "%s-%s" $name $set }}{{ end }}
+{{- with mergeOverwrite (deepCopy $.Values) $overrides }}
+{{- $files := include "gpu-exporter.files" . }}
+{{- $component := dict "app.kubernetes.io/component" $set }}
+{{- $capabilities := .extraCapabilities }}
+{{- if dig "processes" "enable_accounting" false .config }}
+{{- $capabilities = append $capabilities "SYS_ADMIN" | uniq }}
+{{- end }}
+{{- $mounts := dict "sys" (list "/sys" "/host/sys") }}
+{{- if dig "workloads" "enabled" true .config }}
+{{- /* The socket's folder, because a restarted kubelet replaces the socket. */}}
+{{- $_ := set $mounts "pod-resources" (list .hostPaths.podResources "/host/pod-resources") }}
+{{- $_ := set $mounts "pod-logs" (list .hostPaths.podLogs "/host/log/pods") }}
+{{- $_ := set $mounts "container-logs" (list .hostPaths.containerLogs "/host/log/containers") }}
+{{- end }}
+{{- $scheme := ternary "HTTPS" "HTTP" .tls.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "gpu-exporter.metadata" (list $ $name $component) }}
+data:
+  {{- $files | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "gpu-exporter.metadata" (list $ $name $component) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpu-exporter.labels" $ | nindent 6 }}
+      {{- toYaml $component | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "gpu-exporter.labels" $ | nindent 8 }}
+        {{- merge (dict) $component .podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/config" (sha256sum $files)) .podAnnotations | toYaml | nindent 8 }}
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      {{- range $key, $value := pick . "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "tolerations" "imagePullSecrets" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: gpu-exporter
+          image: "{{ .image.repository }}:{{ .image.tag | default $.Chart.AppVersion }}"
+          imagePullPolicy: {{ .image.pullPolicy }}
+          args: [serve, --config.file=/etc/gpu-exporter/config.yaml]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            {{- range $variable, $value := .env }}
+            - name: {{ $variable | quote }}
+              value: {{ $value | quote }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ .port }}}
+          livenessProbe:
+            httpGet: {path: /-/healthy, port: metrics, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /-/ready, port: metrics, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .resources | nindent 12 }}
+          securityContext:
+            # The kubelet's socket and log folders belong to root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if .privileged }}
+            privileged: true
+            {{- else }}
+            # Kubernetes refuses to forbid escalation to a container that has SYS_ADMIN.
+            allowPrivilegeEscalation: {{ has "SYS_ADMIN" $capabilities }}
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              {{- with $capabilities }}
+              add: {{ toJson . }}
+              {{- end }}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpu-exporter, readOnly: true}
+            {{- if .tls.enabled }}
+            - {name: tls, mountPath: /etc/gpu-exporter-tls, readOnly: true}
+            {{- end }}
+            {{- range $volume, $paths := $mounts }}
+            - {name: {{ $volume }}, mountPath: {{ last $paths }}, readOnly: true}
+            {{- end }}
+            {{- with .extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}}
+        {{- if .tls.enabled }}
+        - name: tls
+          secret: {secretName: {{ include "gpu-exporter.tlsSecret" $ }}}
+        {{- end }}
+        {{- range $volume, $paths := $mounts }}
+        - name: {{ $volume }}
+          hostPath: {path: {{ first $paths | quote }}, type: Directory}
+        {{- end }}
+        {{- with .extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "gpu-exporter.metadata" (list . (include "gpu-exporter.name" .) nil) }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "gpu-exporter.labels" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - {port: metrics, protocol: TCP}
+      {{- with .Values.networkPolicy.from }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,157 @@
+# Written by `make generate`. Change generate/, not this file.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpu-exporter
+  namespace: gpu-exporter
+  labels:
+    app.kubernetes.io/name: gpu-exporter
+    app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/component: default
+data:
+  config.yaml: |
+    exit_after_backend_down: 15m
+    paths:
+      kubelet_socket: /host/pod-resources/kubelet.sock
+      pod_logs: /host/log
+      sysfs: /host/sys
+    web:
+      listen_address: :9450
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpu-exporter
+  namespace: gpu-exporter
+  labels:
+    app.kubernetes.io/name: gpu-exporter
+    app.kubernetes.io/instance: gpu-exporter
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: gpu-exporter
+    app.kubernetes.io/instance: gpu-exporter
+  ports:
+  - name: metrics
+    port: 9450
+    targetPort: metrics
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpu-exporter
+  namespace: gpu-exporter
+  labels:
+    app.kubernetes.io/name: gpu-exporter
+    app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/component: default
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-exporter
+      app.kubernetes.io/instance: gpu-exporter
+      app.kubernetes.io/component: default
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpu-exporter
+        app.kubernetes.io/instance: gpu-exporter
+        app.kubernetes.io/component: default
+      annotations:
+        checksum/config: 909faf8a13ccee7bef6854bce5085066e0126f820e2e1f9e12418e71f8333675
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+      - key: amd.com/gpu
+        operator: Exists
+      containers:
+      - name: gpu-exporter
+        image: localhost/gpu-exporter:0.1.0
+        imagePullPolicy: IfNotPresent
+        args:
+        - serve
+        - --config.file=/etc/gpu-exporter/config.yaml
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        - name: NVIDIA_DRIVER_CAPABILITIES
+          value: utility
+        - name: NVIDIA_VISIBLE_DEVICES
+          value: all
+        ports:
+        - name: metrics
+          containerPort: 9450
+        livenessProbe:
+          httpGet:
+            path: /-/healthy
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /-/ready
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+        resources:
+          limits:
+            memory: 384Mi
+          requests:
+            cpu: 20m
+            memory: 96Mi
+        securityContext:
+          runAsUser: 0
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          seccompProfile:
+            type: RuntimeDefault
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: config
+          mountPath: /etc/gpu-exporter
+          readOnly: true
+        - name: container-logs
+          mountPath: /host/log/containers
+          readOnly: true
+        - name: pod-logs
+          mountPath: /host/log/pods
+          readOnly: true
+        - name: pod-resources
+          mountPath: /host/pod-resources
+          readOnly: true
+        - name: sys
+          mountPath: /host/sys
+          readOnly: true
+      volumes:
+      - name: config
+        configMap:
+          name: gpu-exporter
+      - name: container-logs
+        hostPath:
+          path: /var/log/containers
+          type: Directory
+      - name: pod-logs
+        hostPath:
+          path: /var/log/pods
+          type: Directory
+      - name: pod-resources
+        hostPath:
+          path: /var/lib/kubelet/pod-resources
+          type: Directory
+      - name: sys
+        hostPath:
+          path: /sys
+          type: Directory

@@ -1,0 +1,110 @@
+"""Recording rules: what each workload used in each minute and hour, and the fleet's totals.
+
+`increase()` extrapolates and misses short jobs, so these take plain differences for each step.
+"""
+
+from textwrap import indent
+
+WORKLOAD_LABELS = "namespace, pod, slurm_job, user"
+_TO_HOURS, _TO_KWH = 3600, 3_600_000
+USAGE = {
+    "held_hours": ("gpu_workload_held_seconds_total", _TO_HOURS),
+    "busy_hours": ("gpu_workload_busy_seconds_total", _TO_HOURS),
+    "idle_hours": ("gpu_workload_idle_seconds_total", _TO_HOURS),
+    "kwh": ("gpu_workload_energy_joules_total", _TO_KWH),
+}
+_TOTALS = {
+    "busy_hours": ("gpu_busy_seconds_total", _TO_HOURS),
+    "kwh": ("gpu_energy_joules_total", _TO_KWH),
+    "unattributed_busy_hours": ("gpu_unattributed_busy_seconds_total", _TO_HOURS),
+    "unattributed_kwh": ("gpu_unattributed_energy_joules_total", _TO_KWH),
+}
+
+
+def _seconds(count):
+    return f"{count:.0f}s" if count == int(count) else f"{count * 1000:.0f}ms"
+
+
+class _Step:
+    """It ends half a step ago, when every scrape that it covers has been stored.
+
+    Its baseline is the last sample of the ten steps before, so that failed scrapes lose nothing.
+    `gpu` is dropped because an index can change while the counter goes on.
+    """
+
+    def __init__(self, length):
+        self.lookback = 10 * length
+        self._now = f"[{_seconds(length)}] offset {_seconds(length / 2)}"
+        self._before = f"[{_seconds(self.lookback)}] offset {_seconds(length * 1.5)}"
+
+    def now(self, name):
+        return f"max without (gpu) (last_over_time({name}{self._now}))"
+
+    def before(self, name):
+        return f"max without (gpu) (last_over_time({name}{self._before}))"
+
+    def rise(self, counter, start, on=""):
+        """The difference if the counter has not started again; else all of it, if it is new."""
+        return (
+            f"({self.now(counter)}\n - {self.before(counter)})\n"
+            f"and{on} ({self.now(start)}\n == {self.before(start)})\n"
+            f"or\n{self.now(counter)}\n"
+            f"and{on} ({self.now(start)} > time() - {self.lookback:g})"
+        )
+
+
+def _workload_rule(step, counter, divisor):
+    start = "gpu_workload_start_time_seconds"
+    info = f'last_over_time(gpu_slurm_job_info{{account!=""}}[{_seconds(step.lookback)}])'
+    return (
+        f"sum by ({WORKLOAD_LABELS}) (\n{indent(step.rise(counter, start), '  ')}\n) / {divisor}\n"
+        "* on (slurm_job) group_left (account) (\n"
+        f"  topk by (slurm_job) (1, {info})\n"
+        f"  or on (slurm_job) group by (slurm_job) ({step.now(start)})\n)"
+    )
+
+
+def _cluster_rule(step, counter, divisor):
+    rise = step.rise(counter, "process_start_time_seconds", on=" on (job, instance)")
+    return f"sum(\n{indent(rise, '  ')}\n) / {divisor}"
+
+
+def groups(minute=60):
+    """Tests shorten the minute, to see hours go by."""
+    step = _Step(minute)
+    usage = {f"workload:gpu_{name}:1m": _workload_rule(step, *rule) for name, rule in USAGE.items()}
+    usage |= {
+        f"team:gpu_{name}:1m": f"sum by (namespace, account, user) (workload:gpu_{name}:1m)"
+        for name in USAGE
+    }
+    usage |= {
+        f"cluster:gpu_{name}:1m": _cluster_rule(step, *rule) for name, rule in _TOTALS.items()
+    }
+    last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
+    hourly = {name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})" for name in usage}
+    window = _seconds(5 * minute)
+    usage["workload:gpu_busy_per_held:ratio5m"] = (
+        f"sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_busy_hours:1m[{window}]))\n"
+        f"/ (sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_held_hours:1m[{window}])) > 0)\n"
+        f"and on ({WORKLOAD_LABELS}) workload:gpu_held_hours:1m > 0"
+    )
+    fleet = {
+        "instance:gpu_up:count": "count by (instance) (gpu_up)",
+        "instance:gpu_nvlink_up:sum": "sum by (instance) (gpu_nvlink_up)",
+        "cluster:gpu_up:sum": "sum(gpu_up)",
+        "cluster:gpu_up:count": "count(gpu_up)",
+        "cluster:gpu_utilization_ratio:avg": "avg(gpu_utilization_ratio)",
+        "cluster:gpu_power_watts:sum": "sum(gpu_power_watts)",
+    }
+    return [
+        {
+            "name": f"gpu-exporter.{name}",
+            "interval": _seconds(interval),
+            "rules": [{"record": record, "expr": expr} for record, expr in rules.items()],
+        }
+        for name, interval, rules in (
+            ("usage", minute, usage),
+            ("usage-hourly", 60 * minute, hourly),
+            ("fleet", minute, fleet),
+        )
+    ]
