@@ -5,7 +5,6 @@ They change no setting. On a GPU that others are using, the comparisons may not 
 
 import csv
 import os
-import shutil
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from pytest import approx
 
 from tests.support.daemon import COMMAND
+from tests.support.needs import has_nvidia_gpu
 
 MIB = 1 << 20
 HELD = 512 * MIB
@@ -53,14 +53,10 @@ def nvidia_smi(query, *fields):
     return list(csv.DictReader(lines, fields, skipinitialspace=True))
 
 
-def has_gpu():
-    return (
-        shutil.which("nvidia-smi")
-        and b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
-    )
-
-
-pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not has_gpu(), reason="no NVIDIA GPU")]
+pytestmark = [
+    pytest.mark.hardware,
+    pytest.mark.skipif(not has_nvidia_gpu(), reason="no NVIDIA GPU"),
+]
 
 
 def test_both_backends_agree_with_nvidia_smi(host):

@@ -107,7 +107,9 @@ def pci_address(text: str) -> str:
 
 def put(fields: Fields, path: Sequence[str], value: object) -> None:
     """Store a value under a field and its label values, unless it is unknown."""
-    if value is not None:
+    if value is None:
+        return
+    if len(path) > 1:
         for key in path[:-1]:
             fields = fields.setdefault(key, {})
-        fields[path[-1]] = value
+    fields[path[-1]] = value

@@ -57,8 +57,9 @@ _BOUNDS = {
 }
 
 
-def reading(fields: Fields, time: float, dropped: Dropped) -> Reading:
-    fields = _checked(fields, dropped)
+def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None = None) -> Reading:
+    """`last` is this GPU's previous reading. What has not changed since needs no second look."""
+    fields = _checked(fields, dropped, last)
     total = fields.get("memory_total_bytes")
     if total:
         for name in ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"):
@@ -90,7 +91,7 @@ def reading(fields: Fields, time: float, dropped: Dropped) -> Reading:
     return Reading(**fields)
 
 
-def _checked(fields: Fields, dropped: Dropped) -> Fields:
+def _checked(fields: Fields, dropped: Dropped, last: Reading | None = None) -> Fields:
     kept = {}
     for name, value in fields.items():
         if value is None:
@@ -99,7 +100,8 @@ def _checked(fields: Fields, dropped: Dropped) -> Fields:
         if bounds is None:
             kept[name] = value
         elif type(value) is dict:
-            kept[name] = _within(name, value, *bounds, dropped)
+            unchanged = last is not None and getattr(last, name) == value
+            kept[name] = value if unchanged else _within(name, value, *bounds, dropped)
         elif bounds[0] <= value <= bounds[1]:
             kept[name] = value
         else:

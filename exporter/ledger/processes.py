@@ -71,9 +71,9 @@ class ProcessBook:
             life = self._claim(record)
             ended_at = now
             if life is None and from_before_us:
-                if record.start_time_seconds is None:
+                ago = wall - (record.start_time_seconds or 0) - (record.duration_seconds or 0)
+                if ago > keep_ended:
                     continue
-                ago = wall - record.start_time_seconds - (record.duration_seconds or 0)
                 ended_at -= max(ago, 0)
             elif life is None:
                 self.ended_count = (self.ended_count or 0) + 1

@@ -20,15 +20,22 @@ from exporter.model.snapshot import Snapshot
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 
+_END = b"# EOF\n"
 _OWN_PROCESS = ProcessCollector(registry=None)
 
 
 class _Collector:
-    def __init__(self, families: Iterable[Family]) -> None:
-        self._families = families
+    def __init__(self, family: Family) -> None:
+        self._family = family
 
     def collect(self) -> Iterable[Family]:
-        return self._families
+        return [self._family]
+
+
+def _encode(family: Family, content_type: str) -> bytes:
+    encode = openmetrics.generate_latest if content_type == OPENMETRICS else generate_latest
+    text: bytes = encode(_Collector(family))
+    return text.removesuffix(_END)
 
 
 class Exposition:
@@ -41,6 +48,7 @@ class Exposition:
         self._lock = threading.Lock()
         self._snapshot: Snapshot | None = None
         self._rendered: dict[tuple[str, bool], bytes] = {}
+        self._families: dict[str, dict[str, tuple[Family, bytes]]] = {TEXT: {}, OPENMETRICS: {}}
 
     def render(
         self,
@@ -50,29 +58,35 @@ class Exposition:
         names: Collection[str] = (),
     ) -> bytes:
         """With `names`, render only those metrics."""
-        if names:
-            body = self._encode(snapshot, content_type, names.__contains__)
-            return _compress(body) if gzip else body
         with self._lock:
             if snapshot is not self._snapshot:
                 self._snapshot, self._rendered = snapshot, {}
-            rendered = self._rendered
+            rendered = {} if names else self._rendered
             if (content_type, gzip) not in rendered:
-                plain = rendered.get((content_type, False))
-                body = plain or self._encode(snapshot, content_type, lambda name: True)
+                body = rendered.get((content_type, False)) or self._body(
+                    snapshot, content_type, names
+                )
                 rendered[content_type, gzip] = _compress(body) if gzip else body
             return rendered[content_type, gzip]
 
-    def _encode(self, snapshot: Snapshot, content_type: str, asked: Callable[[str], bool]) -> bytes:
+    def _body(self, snapshot: Snapshot, content_type: str, names: Collection[str]) -> bytes:
+        """Encoding is the costly part, and most families stay the same from scrape to scrape."""
+
         def wanted(name: str) -> bool:
-            return asked(name) and not any(fnmatchcase(name, glob) for glob in self._exclude)
+            excluded = any(fnmatchcase(name, glob) for glob in self._exclude)
+            return not excluded and (not names or name in names)
 
-        encode = openmetrics.generate_latest if content_type == OPENMETRICS else generate_latest
-        # All our names are valid as they are, so no time is spent on escaping them.
-        body: bytes = encode(_Collector(self._families(snapshot, wanted)), openmetrics.ALLOWUTF8)
-        return body
+        before, now = self._families[content_type], {}
+        for family in self._collect(snapshot, wanted):
+            known = before.get(family.name)
+            same = known and known[0].samples == family.samples
+            now[family.name] = known if known and same else (family, _encode(family, content_type))
+        if not names:
+            self._families[content_type] = now
+        end = _END if content_type == OPENMETRICS else b""
+        return b"".join(text for _, text in now.values()) + end
 
-    def _families(self, snapshot: Snapshot, wanted: Callable[[str], bool]) -> Iterator[Family]:
+    def _collect(self, snapshot: Snapshot, wanted: Callable[[str], bool]) -> Iterator[Family]:
         metrics = (metric for metric in self._metrics if wanted(metric.name))
         yield from native.families(snapshot, metrics, self._process_limit)
         yield from self.dcgm.families(snapshot, wanted)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from exporter.backends import BACKENDS, plausible
 from exporter.backends.base import Backend, BackendError, DevicesChanged, GpuError, Settings
 from exporter.linux import PR_SET_DUMPABLE, die_with_parent, prctl
-from exporter.model.readings import Fault, Identity
+from exporter.model.readings import Fault, Identity, Reading
 from exporter.polling import messages as m
 
 
@@ -27,6 +27,7 @@ class _Worker:
         self._pipe = open(pipe, "wb", buffering=1 << 16)  # noqa: SIM115
         self._lock = threading.Lock()
         self._problems: dict[str, Fault] = {}
+        self._readings: dict[int, Reading] = {}
         self._identities: dict[int, tuple[Identity, Identity]] = {}  # as read, and as sent
 
     def send(self, message: Struct, flush: bool = True) -> None:
@@ -75,8 +76,9 @@ class _Worker:
         matched = selection.matching(index, (identity.uuid, identity.pci_bus_id))
         if matched or selection.names_mig:
             fields = backend.read(index)
-            reading = plausible.reading(
-                fields, time.monotonic(), partial(self._drop, f"GPU {index} ")
+            dropped, last = partial(self._drop, f"GPU {index} "), self._readings.get(index)
+            reading = self._readings[index] = plausible.reading(
+                fields, time.monotonic(), dropped, last
             )
             if selection.names_mig:
                 devices = (d for instance in reading.mig_instances for d in instance.devices)

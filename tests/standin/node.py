@@ -17,7 +17,6 @@ HANG, HANG_FOR_EVER, CRASH = 1000, 1001, 1002
 ALL_LINKS = 0xFFFFFFFF
 UNKNOWN = (1 << 64) - 1
 _KINDS = {"compute": 0, "graphics": 1, "mps": 2}
-_ENDED_RECORDS_KEPT = 128
 
 
 def slow(milliseconds):
@@ -63,6 +62,8 @@ class _Faults:
 
 class Gpu(_Faults):
     """An H100 at rest. `set` takes the names that device.c reads; None is not supported."""
+
+    ended_records_kept = 128
 
     def __init__(self, state, slot, links):
         self.state, self.slot, self._failing = state, slot, set()
@@ -186,6 +187,9 @@ class Gpu(_Faults):
 
     def change(self, pid, **values):
         vars(self.processes[pid]).update(values)
+        if record := self._live.get(pid):
+            process = self.processes[pid]
+            record.update(average=process.utilization, peak=max(record["peak"], process.memory))
         self._publish()
 
     def end(self, pid, milliseconds=None):
@@ -194,7 +198,7 @@ class Gpu(_Faults):
             lived = max(int((time.time() - record["start"]) * 1000), 1)
             self._ended.pop(pid, None)  # the driver keeps one ended record for each pid
             self._ended[pid] = {**record, "milliseconds": milliseconds or lived}
-            if len(self._ended) > _ENDED_RECORDS_KEPT:
+            if len(self._ended) > self.ended_records_kept:
                 del self._ended[next(iter(self._ended))]
         self._publish()
 

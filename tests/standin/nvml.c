@@ -53,6 +53,12 @@ nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned room) {
     return copy_text("driver_version", NODE, 0, version + 3, room - 3);
 }
 
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
+    ENTER(NODE);
+    *version = 13000;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned room) {
     ENTER(NODE);
     snprintf(name, room, "/opt/bin/task-%u --token=secret", pid);

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,11 @@ def captures(name):
     if not folder.exists():
         pytest.skip(f"{folder} is not there")
     return folder
+
+
+def has_nvidia_gpu():
+    tool = shutil.which("nvidia-smi")
+    return bool(tool) and b"GPU 0" in subprocess.run([tool, "-L"], capture_output=True).stdout
 
 
 def program(name):

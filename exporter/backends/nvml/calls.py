@@ -58,21 +58,27 @@ class Calls:
         self.now = 0.0
         self.failed: dict[Hashable, int] = {}
         """The status of each call that failed in this poll."""
+        self.revision = 0
+        """Changes whenever `is_due` may answer differently."""
         self._unsupported: dict[Hashable, tuple[float, int]] = {}
         self._worked: set[Hashable] = set()
 
     def begin_poll(self, now: float) -> None:
         self.now = now
         self.failed = {}
+        if any(until <= now for until, _ in self._unsupported.values()):
+            self._unsupported = {key: e for key, e in self._unsupported.items() if e[0] > now}
+            self.revision += 1
 
     def forget(self) -> None:
         """Start over, because what the GPU supports has changed."""
         self._unsupported.clear()
         self._worked.clear()
+        self.revision += 1
 
     def get(self, key: Hashable, function: Callable[..., Any], *args: object) -> Any:
         """Return the call's result, or None if it is unsupported or failed."""
-        if key in self._unsupported and not self.is_due(key):
+        if key in self._unsupported:
             return None
         try:
             result = function(*args)
@@ -83,8 +89,6 @@ class Calls:
         return result
 
     def is_due(self, key: Hashable) -> bool:
-        if key in self._unsupported and self._unsupported[key][0] <= self.now:
-            del self._unsupported[key]
         return key not in self._unsupported
 
     def was_denied(self, key: Hashable) -> bool:
@@ -98,6 +102,7 @@ class Calls:
         elif status in _UNSUPPORTED and key not in self._worked:
             # A call that worked before is failing, whatever the status claims.
             self._unsupported[key] = self.now + _RETRY_UNSUPPORTED_SECONDS, status
+            self.revision += 1
         else:
             self.failed[key] = status
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import sys
 import threading
 import time
 from typing import Any
@@ -14,7 +14,7 @@ from exporter.backends.nvml.native import Handle
 
 
 def address(handle: Handle) -> int:
-    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+    return int.from_bytes(bytes(handle), sys.byteorder)
 
 
 class XidWatcher:

@@ -104,15 +104,17 @@ class Batch:
         self._entries = [((field.path[0], field.id, field.scope), field) for field in fields]
         self._asked: list[tuple[tuple[str, int, int], Field]] = []
         self._request = b""
+        self._revision = -1
 
     def read(self, handle: native.Handle, into: Fields) -> None:
         calls = self._calls
-        due = [entry for entry in self._entries if calls.is_due(entry[0])]
+        if self._revision != calls.revision:
+            self._revision = calls.revision
+            self._asked = [entry for entry in self._entries if calls.is_due(entry[0])]
+            self._request = native.field_request([(f.id, f.scope) for _, f in self._asked])
+        due = self._asked
         if not due:
             return
-        if due != self._asked:
-            self._asked = due
-            self._request = native.field_request([(field.id, field.scope) for _, field in due])
         answers = calls.get(self._name, native.field_values, handle, self._request)
         for (key, field), (_, _, value_type, status, bits) in zip(due, answers or (), strict=False):
             calls.record(key, status)

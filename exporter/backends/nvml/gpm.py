@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.native import Handle
 
 _SHORTEST_SPAN = 0.11  # the driver wants its two samples over 100 ms apart
+_ENTRY = struct.Struct("4xId24x")  # nvmlGpmMetric_t: its status and its value
 _MIB = 1 << 20
 _RATIOS = (
     (nv.NVML_GPM_METRIC_GRAPHICS_UTIL, ("graphics_active_ratio",), 0.01),
@@ -32,14 +34,14 @@ _BOARD_RATES = (
 
 
 @cache
-def _query() -> tuple[Any, list[Any]]:
-    """The one request that every GPU uses in turn, and its entries. It is 19 kB large."""
+def _query() -> tuple[Any, memoryview]:
+    """The one request that every GPU uses in turn, and the bytes of its entries. It takes 19 kB."""
     query = nv.c_nvmlGpmMetricsGet_t()
     query.version = nv.NVML_GPM_METRICS_GET_VERSION
-    entries = query.metrics[: len(_RATIOS) + len(_BOARD_RATES)]
-    for entry, (metric, _, _) in zip(entries, _RATIOS + _BOARD_RATES, strict=True):
+    metrics = _RATIOS + _BOARD_RATES
+    for entry, (metric, _, _) in zip(query.metrics, metrics, strict=False):
         entry.metricId = metric
-    return query, entries
+    return query, memoryview(query.metrics).cast("B")[: len(metrics) * _ENTRY.size]
 
 
 class Profiler:
@@ -76,9 +78,10 @@ class Profiler:
         query.numMetrics, query.sample1, query.sample2 = len(self._metrics), before, after
         nv.nvmlGpmMetricsGet(query)
         fields: Fields = {}
-        for entry, (_, path, scale) in zip(entries, self._metrics, strict=False):
-            if entry.nvmlReturn == nv.NVML_SUCCESS:
-                put(fields, path, round(entry.value * scale, 6))
+        answers = _ENTRY.iter_unpack(entries)
+        for (status, value), (_, path, scale) in zip(answers, self._metrics, strict=False):
+            if status == nv.NVML_SUCCESS:
+                put(fields, path, round(value * scale, 6))
         return fields
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import pynvml as nv
 
@@ -50,21 +50,19 @@ def _check(status: int) -> None:
         raise nv.NVMLError(status)
 
 
-def _list(layout: struct.Struct, fill: Callable[[Any], int]) -> memoryview:
-    """Fill the buffer, growing it until the list fits. The result lasts until the next call."""
+def _list(layout: struct.Struct, fill: Callable[[Any], int]) -> bytes:
+    """Fill the buffer, growing it until the list fits."""
     global _buffer
     while True:
-        _count.value = len(_buffer) // layout.size
+        room = _count.value = len(_buffer) // layout.size
         status = fill(_buffer)
         if status != nv.NVML_ERROR_INSUFFICIENT_SIZE or len(_buffer) >= _MAX_LIST_BYTES:
             break
         _buffer = ctypes.create_string_buffer(len(_buffer) * 4)
     if status == nv.NVML_ERROR_NOT_FOUND:
-        return memoryview(b"")
+        return b""
     _check(status)
-    return memoryview(_buffer).cast("B")[
-        : min(_count.value, len(_buffer) // layout.size) * layout.size
-    ]
+    return cast(bytes, _buffer[: min(_count.value, room) * layout.size])
 
 
 def string(name: str, *handle: Handle) -> str:
@@ -96,12 +94,13 @@ def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
     found = _list(
         _SAMPLE, lambda out: function(handle, kind, stamp, _value_type_ref, _count_ref, out)
     )
-    return max((value for time, value in _SAMPLE.iter_unpack(found) if time > since), default=None)
+    return max([value for time, value in _SAMPLE.iter_unpack(found) if time > since], default=None)
 
 
-def accounting_pids(handle: Handle) -> list[int]:
+def accounting_pids(handle: Handle) -> bytes:
+    """The pids as packed unsigned ints."""
     function = _function("nvmlDeviceGetAccountingPids")
-    return _list(_PID, lambda out: function(handle, _count_ref, out)).cast("I").tolist()
+    return _list(_PID, lambda out: function(handle, _count_ref, out))
 
 
 def accounting_stats(handle: Handle, pid: int) -> tuple[int, ...] | None:

@@ -1,0 +1,1 @@
+"""What `make bench`, `make bench-fleet` and `make soak` run. They share the tests' support code."""

@@ -1,0 +1,123 @@
+"""`make bench-fleet`: one real Prometheus scrapes 500 simulated nodes, with the shipped rules."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import yaml
+
+from benchmarks.history import backfill
+from benchmarks.usage import cpu_seconds, memory_mib, print_table
+from tests.support import dashboards
+from tests.support.needs import ROOT
+from tests.support.prometheus import Prometheus, job
+
+NODES = int(os.environ.get("FLEET_NODES", 500))
+MINUTES = int(os.environ.get("FLEET_MINUTES", 15))
+RANGES = {"fleet": 6 * 3600, "usage": 24 * 3600}
+
+
+def shipped_groups():
+    folder = ROOT / "deploy/prometheus"
+    files = (
+        yaml.safe_load((folder / name).read_text()) for name in ("recording.yaml", "alerts.yaml")
+    )
+    return [group for file in files for group in file["groups"]]
+
+
+def timed(call, *arguments, **parameters):
+    def once():
+        began = time.perf_counter()
+        call(*arguments, **parameters)
+        return time.perf_counter() - began
+
+    return median(once() for _ in range(3))
+
+
+def panel_seconds(prometheus):
+    """Each panel's queries one after another, over the dashboard's default range."""
+    seconds = defaultdict(float)
+    for name, span in RANGES.items():
+        variables = {"rollup": "1m", "__range": f"{span}s", "__interval": "5m"}
+        for title, expr, instant in dashboards.queries(name, **variables):
+            now = time.time()
+            over = {} if instant else {"start": now - span, "end": now, "step": span // 288}
+            path = "query" if instant else "query_range"
+            seconds[f"{name}: {title}"] += timed(prometheus.api, path, query=expr, **over)
+    return seconds
+
+
+def watch(prometheus):
+    """Return each group's slowest evaluation, and the samples of Prometheus's own figures."""
+    slowest, samples = defaultdict(float), []
+    for _ in range(MINUTES * 3):
+        time.sleep(20)
+        for group in prometheus.api("rules")["groups"]:
+            assert not any(rule.get("lastError") for rule in group["rules"]), group
+            slowest[group["name"]] = max(slowest[group["name"]], group["evaluationTime"])
+        series = prometheus.api("status/tsdb")["headStats"]["numSeries"]
+        pid = prometheus.process.pid
+        samples.append((time.monotonic(), series, memory_mib(pid, field="Rss"), cpu_seconds(pid)))
+    return slowest, samples
+
+
+def main():
+    groups = shipped_groups()
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        folder = Path(name)
+        backfill(folder / "data", NODES, until=time.time())
+        argv = [sys.executable, "-m", "benchmarks.nodes", str(NODES)]
+        server = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=ROOT))
+        stack.callback(server.kill)
+        address = f"127.0.0.1:{int(server.stdout.readline())}"
+        targets = [
+            {"targets": [address], "labels": {"__metrics_path__": f"/{n}", "instance": f"node-{n}"}}
+            for n in range(NODES)
+        ]
+        prometheus = Prometheus(folder, [job(static_configs=targets)], groups, interval="15s")
+        stack.callback(prometheus.stop)
+        slowest, samples = watch(prometheus)
+        gpus = prometheus.value("count(gpu_up)")
+        scraped = prometheus.value('sum(scrape_samples_scraped{job="gpu-exporter"})')
+        failed = prometheus.value(f"1 - avg(avg_over_time(up[{MINUTES}m]))")
+        # An hourly group may not have had its turn, so its queries are also timed by hand.
+        for group in groups:
+            if group["interval"] == "3600s":
+                by_hand = sum(
+                    timed(prometheus.api, "query", query=r["expr"]) for r in group["rules"]
+                )
+                slowest[group["name"]] = max(slowest[group["name"]], by_hand)
+        panels = panel_seconds(prometheus)
+
+    first, last = samples[len(samples) // 3], samples[-1]
+    seconds = last[0] - first[0]
+    limits = {group["name"]: int(group["interval"][:-1]) / 10 for group in groups}
+    worst = sorted(panels, key=panels.get, reverse=True)[:3]
+    print_table(
+        [f"{gpus:.0f} GPUs, {MINUTES} minutes", "measured", "goal"],
+        [
+            ["series per GPU", f"{scraped / gpus:.0f}", ""],
+            ["new series per day", f"{(last[1] - first[1]) / seconds * 86400:,.0f}", ""],
+            ["failed scrapes", f"{failed:.2%}", ""],
+            ["Prometheus's memory (highest RSS)", f"{max(s[2] for s in samples):,.0f} MiB", ""],
+            ["Prometheus's CPU", f"{(last[3] - first[3]) / seconds:.2f} cores", ""],
+            *(
+                [f"rules: {name}", f"{slowest[name]:.2f} s", f"{limit:g} s"]
+                for name, limit in limits.items()
+            ),
+            *([f"panel: {title}", f"{panels[title]:.2f} s", "1 s"] for title in worst),
+        ],
+    )
+    met = gpus == 8 * NODES and panels[worst[0]] < 1 and all(slowest[n] < limits[n] for n in limits)
+    print("Every goal is met." if met else "A goal is missed.")
+    return not met
+
+
+if __name__ == "__main__":
+    sys.exit(main())

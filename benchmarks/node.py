@@ -1,0 +1,224 @@
+"""`make bench`: our cost on one node beside nvitop-exporter's, over the same stand-in."""
+
+import contextlib
+import gzip
+import http.client
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.usage import cpu_seconds, family, memory_mib, print_table
+from tests.standin import GIB
+from tests.standin.node import ALL_LINKS
+from tests.support.daemon import COMMAND
+from tests.support.host import Host
+from tests.support.needs import ROOT, has_nvidia_gpu
+from tests.support.scrape import Scrape
+
+SECONDS = int(os.environ.get("BENCH_SECONDS", 45))
+SCRAPE_INTERVAL = 15
+ROUNDS = 9
+AS_PROMETHEUS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
+
+
+class Figures(NamedTuple):
+    cpu_ms: float
+    poll_ms: float
+    series: int
+    first_ms: float
+    later_ms: float
+    pss_mib: float
+    rss_mib: float
+    calls: float
+
+    @property
+    def first_us_per_series(self):
+        return 1e3 * self.first_ms / self.series
+
+
+# The heading, the figure, and the most that ours may be of the peer's.
+ROWS = (
+    ("CPU per second, ms", "cpu_ms", 0.2),
+    ("one poll, ms", "poll_ms", 0.1),
+    ("series", "series", None),
+    ("first scrape, ms", "first_ms", None),
+    ("first scrape per series, us", "first_us_per_series", 1),
+    ("later scrapes, ms", "later_ms", 0.15),
+    ("memory (PSS), MiB", "pss_mib", None),
+    ("memory (RSS, summed), MiB", "rss_mib", None),
+    ("driver calls per poll", "calls", None),
+)
+
+
+def scrape(port):
+    """Return the milliseconds that it took, and the body."""
+    began = time.perf_counter()
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/metrics", headers=AS_PROMETHEUS)
+        body = connection.getresponse().read()
+    return 1e3 * (time.perf_counter() - began), gzip.decompress(body).decode()
+
+
+def measure(host, pid, port, polls, wait_for_poll, scraped):
+    """`polls` counts the polls so far. `wait_for_poll` returns the next one's duration."""
+    for _ in range(3):
+        wait_for_poll()
+    polls_before, calls = polls(), host.node.state.all_calls()
+    began, cpu = time.monotonic(), cpu_seconds(pid)
+    for _ in range(SECONDS // SCRAPE_INTERVAL):
+        if scraped:
+            scrape(port)
+        time.sleep(SCRAPE_INTERVAL)
+    cpu = (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
+    wait_for_poll()
+    calls = (host.node.state.all_calls() - calls) / (polls() - polls_before)
+    rounds = [(wait_for_poll(), scrape(port), scrape(port)) for _ in range(ROUNDS)]
+    series = sum(not line.startswith("#") for line in rounds[-1][1][1].splitlines())
+    return Figures(
+        cpu_ms=1e3 * cpu,
+        poll_ms=1e3 * median(poll for poll, _, _ in rounds),
+        series=series,
+        first_ms=median(first[0] for _, first, _ in rounds),
+        later_ms=median(later[0] for _, _, later in rounds),
+        pss_mib=memory_mib(*family(pid)),
+        rss_mib=memory_mib(*family(pid), field="Rss"),
+        calls=calls,
+    )
+
+
+def ours(host, environment):
+    daemon = host.start([COMMAND], environment)
+
+    def read(name):
+        body = daemon.request(f"/metrics?name[]=gpu_exporter_{name}").body
+        return Scrape(body.decode()).get(f"gpu_exporter_{name}") or 0
+
+    def wait_for_poll():
+        # Asking builds the snapshot. So learn the grid, and sleep past the next poll untouched.
+        daemon.after_polls(1)
+        duration = read("poll_duration_seconds")
+        time.sleep((read("last_poll_timestamp_seconds") + 1.1 - time.time()) % 1.2)
+        return duration
+
+    figures = measure(host, daemon.pid, daemon.port, daemon.polls, wait_for_poll, scraped=True)
+    assert not daemon.lines("level=warning"), daemon.log
+    daemon.stop()
+    return figures
+
+
+def peer(host, environment):
+    """It is not scraped while its CPU time is taken; we are."""
+    venv = ROOT / ".tools/peer"
+    if not (venv / "bin/nvitop-exporter").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-q", "nvitop-exporter==1.7.2"], check=True)
+    log = host.root / "peer.out"
+    argv = [venv / "bin/python", Path(__file__).with_name("peer.py")]
+    with log.open("w") as out:
+        process = subprocess.Popen(argv, env=host.environment(**environment), stdout=out)
+
+    def polls():
+        assert process.poll() is None, "the peer exited"
+        return len(log.read_text().split())
+
+    def wait_for_poll():
+        before = max(polls(), 1)
+        while polls() <= before:
+            time.sleep(0.005)
+        return float(log.read_text().split()[-1])
+
+    try:
+        wait_for_poll()
+        port = int(log.read_text().split()[0])
+        return measure(host, process.pid, port, polls, wait_for_poll, scraped=False)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def node(processes, ended=0):
+    """Eight GPUs with 18 NVLinks each, and this many real processes on each."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        host = stack.enter_context(contextlib.closing(Host(Path(folder))))
+        for gpu in host.nvidia(gpus=8, links=18).gpus:
+            gpu.set(accounting_mode=1, utilization=90, power_mw=500_000, memory_used=64 * GIB)
+            gpu.ended_records_kept = 4000
+            with gpu.between_polls():
+                for pid in range(4_000_000, 4_000_000 + ended):
+                    gpu.start(pid, start=time.time() - 3600)
+                    gpu.end(pid, milliseconds=1000)
+                for _ in range(processes):
+                    child = stack.enter_context(subprocess.Popen(["sleep", "3600"]))
+                    stack.callback(child.kill)
+                    gpu.start(child.pid, GIB // 16, utilization=1)
+        done = threading.Event()
+        mover = threading.Thread(target=keep_changing, args=(host.node.gpus, done))
+        mover.start()
+        stack.callback(mover.join)
+        stack.callback(done.set)
+        yield host
+
+
+def keep_changing(gpus, done):
+    """Move what moves on a working GPU, so that no cache gains from readings that stand still."""
+    dice = random.Random(1)
+    while not done.wait(0.5):
+        gpu = dice.choice(gpus)
+        load = dice.randrange(50, 100)
+        gpu.set(
+            utilization=load, memory_utilization=load // 2, temperature=load, power_mw=load * 7000
+        )
+        gpu.set(memory_used=load * GIB // 2, clock_mhz={0: 19 * load, 1: 19 * load})
+        gpu.set(gpm=dict.fromkeys((1, 2, 3, 5, 10, 11, 12, 13), load))
+        for field, scope in ((197, 0), (198, 0), (138, ALL_LINKS), (139, ALL_LINKS), (74, 0)):
+            gpu.set_field(field, time.monotonic_ns() // 1000, scope)
+        if gpu.processes:
+            gpu.change(dice.choice(list(gpu.processes)), memory=load << 20, utilization=load % 9)
+
+
+def compare(title, host, environment, pss_limit):
+    we, they = ours(host, environment), peer(host, environment)
+    rows, met = [], we.pss_mib <= pss_limit
+    for heading, name, limit in ROWS:
+        one, other = getattr(we, name), getattr(they, name)
+        goal = f"{pss_limit} MiB" if name == "pss_mib" else limit or ""
+        ratio = one / other if other else 0
+        rows.append([heading, f"{one:.1f}", f"{other:.1f}", f"{ratio:.2f}", goal])
+        met &= limit is None or ratio <= limit
+    print_table([title, "ours", "nvitop-exporter", "ratio", "goal"], rows)
+    return met
+
+
+def main():
+    real_procfs = {"GPU_EXPORTER_PATHS_PROCFS": "/proc"}
+    met = True
+    for processes, pss_limit in ((4, 50), (64, 60)):
+        with node(processes) as host:
+            met &= compare(f"8 GPUs, {processes} processes each", host, real_procfs, pss_limit)
+    scaled = {}
+    for title, size in (("640 processes each", (640,)), ("64 and a full buffer", (64, 3936))):
+        with node(*size) as host:
+            scaled[title] = ours(host, real_procfs)
+    rows = [
+        [heading, *(f"{getattr(f, name):.1f}" for f in scaled.values())]
+        for heading, name, _ in ROWS
+    ]
+    print_table(["ours alone", *scaled], rows)
+    if has_nvidia_gpu():
+        with node(0) as host:
+            real = real_procfs | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH")}
+            compare("this machine's GPUs (calls are not counted)", host, real, 50)
+    print("Every goal is met." if met else "A goal is missed.")
+    return not met
+
+
+if __name__ == "__main__":
+    sys.exit(main())
