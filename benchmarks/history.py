@@ -3,25 +3,25 @@
 import subprocess
 from collections import defaultdict
 
-from benchmarks.nodes import Node
+from benchmarks.nodes import PACE, Node
 from tests.support.needs import program
 
 _BLOCK = 7200
-_CLUSTER = (
-    "up:sum",
-    "up:count",
-    "utilization_ratio:avg",
-    "power_watts:sum",
-    "kwh:1m",
-    "unattributed_kwh:1m",
-)
+_USAGE = ("held_hours:1m", "busy_hours:1m", "idle_hours:1m", "kwh:1m")
+_FLEET = ("up:sum", "up:count", "utilization_ratio:avg", "power_watts:sum")
+_NAMES = {
+    "workload": _USAGE,
+    "team": _USAGE,
+    "idler": ("idle_hours:1m",),
+    "cluster": (*_FLEET, "kwh:1m", "unattributed_kwh:1m"),
+}
 
 
 def _minute(nodes, now):
     """Each series's GPUs in this minute, by its labels."""
-    held = {"workload": defaultdict(float), "team": defaultdict(float)}
+    held = {level: defaultdict(float) for level in ("workload", "team", "idler")}
     for node in nodes:
-        node.backend.advance(now)
+        node.backend.advance(now * PACE)
         ownership = node.backend.ownership()
         accounts = {job.slurm_job: job.account for job in ownership.jobs}
         for allocation in ownership.allocations:
@@ -33,6 +33,8 @@ def _minute(nodes, now):
                 own = f'slurm_job="{owner.slurm_job}"'
             held["team"][team] += allocation.fraction
             held["workload"][f"{team},{own}"] += allocation.fraction
+            if owner.pod.startswith("notebook"):
+                held["idler"][f"{team},{own}"] += allocation.fraction
     return held
 
 
@@ -50,8 +52,7 @@ def backfill(data, count, until, hours=24):
         path = data.parent / "history.txt"
         with path.open("w") as file:
             for (level, labels), samples in series.items():
-                usage = (f"{name}:1m" for name in ("held_hours", "busy_hours", "idle_hours", "kwh"))
-                for name in _CLUSTER if level == "cluster" else usage:
+                for name in _NAMES[level]:
                     prefix = f"{level}:gpu_{name}{{{labels}}} "
                     file.write(prefix + prefix.join(samples))
             file.write("# EOF\n")

@@ -4,6 +4,7 @@ A node is polled when it is scraped. Prints the port; node N is at /N.
 """
 
 import gc
+import os
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +17,10 @@ from exporter.ledger import Ledger, Rules
 from exporter.metrics.exposition import OPENMETRICS, Exposition
 from exporter.model.readings import Poll
 from exporter.model.snapshot import BackendStatus, Snapshot
+
+# The simulated node is made for demos, where a job ends every minute. At a tenth of that pace
+# a GPU sees some twenty jobs a day.
+PACE = float(os.environ.get("FLEET_PACE", 0.1))
 
 
 class Node:
@@ -30,7 +35,7 @@ class Node:
         self.exposition = Exposition(Config())
 
     def poll(self, wall):
-        self.backend.advance(wall)
+        self.backend.advance(wall * PACE)
         readings = self._last = {
             gpu.uuid: plausible.reading(
                 self.backend.read(gpu.index), wall, print, self._last.get(gpu.uuid)

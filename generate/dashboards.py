@@ -174,7 +174,6 @@ def _usage():
         columns = {
             "Held": (top, "suffix: h"),
             "Efficiency": (f"{of('busy_hours')} / {top}", "percentunit"),
-            "Idle": (f"{of('idle_hours')} and {top}", "suffix: h"),
             "Energy": (f"{of('kwh')} and {top}", "kwatth"),
         }
         return listing(title, columns, "The top 25, in GPU-hours.", empty="-")
@@ -182,7 +181,7 @@ def _usage():
     def gpus(name):
         return f"sum(avg_over_time(team:gpu_{name}:1m[$__interval])) * 60"
 
-    idlers = f"topk(25, {total('idle_hours', 'workload', WORKLOAD_LABELS)} > 0)"
+    idlers = f"topk(25, {total('idle_hours', 'idler', WORKLOAD_LABELS)} > 0)"
     panels = [
         number("GPU-hours held", total("held_hours")),
         number("GPU-hours busy", total("busy_hours")),
@@ -203,7 +202,11 @@ def _usage():
         ranking("By namespace", "namespace", '{namespace!=""}'),
         ranking("By user", "account, user", '{user!=""}'),
         ranking("By Slurm job", "slurm_job, account, user", '{slurm_job!=""}', "workload"),
-        listing("Worst idle holders", {"Idle": (idlers, "suffix: h")}, "The top 25, in GPU-hours."),
+        listing(
+            "Worst idle holders",
+            {"Idle": (idlers, "suffix: h")},
+            "The top 25, by idle GPU-hours in stretches of under 5% busy.",
+        ),
         graph(
             "GPUs held, busy and idle",
             "none",

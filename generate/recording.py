@@ -80,14 +80,23 @@ def groups(minute=60):
     usage |= {
         f"cluster:gpu_{name}:1m": _cluster_rule(step, *rule) for name, rule in _TOTALS.items()
     }
-    last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
-    hourly = {name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})" for name in usage}
     window = _seconds(5 * minute)
-    usage["workload:gpu_busy_per_held:ratio5m"] = (
+    ratio = "workload:gpu_busy_per_held:ratio5m"
+    usage[ratio] = (
         f"sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_busy_hours:1m[{window}]))\n"
-        f"/ (sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_held_hours:1m[{window}])) > 0)\n"
+        f"/ sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_held_hours:1m[{window}]))\n"
         f"and on ({WORKLOAD_LABELS}) workload:gpu_held_hours:1m > 0"
     )
+    # Few workloads are in here, so a ranking of them is quick over any range.
+    usage["idler:gpu_idle_hours:1m"] = (
+        f"workload:gpu_idle_hours:1m and on ({WORKLOAD_LABELS}) {ratio} < 0.05"
+    )
+    last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
+    hourly = {
+        name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})"
+        for name in usage
+        if name != ratio
+    }
     fleet = {
         "instance:gpu_up:count": "count by (instance) (gpu_up)",
         "instance:gpu_nvlink_up:sum": "sum by (instance) (gpu_nvlink_up)",

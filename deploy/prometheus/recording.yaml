@@ -118,8 +118,11 @@ groups:
   - record: workload:gpu_busy_per_held:ratio5m
     expr: |-
       sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
-      / (sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s])) > 0)
+      / sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
       and on (namespace, pod, slurm_job, user) workload:gpu_held_hours:1m > 0
+  - record: idler:gpu_idle_hours:1m
+    expr: workload:gpu_idle_hours:1m and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
+      < 0.05
 - name: gpu-exporter.usage-hourly
   interval: 3600s
   rules:
@@ -147,6 +150,8 @@ groups:
     expr: sum_over_time(cluster:gpu_unattributed_busy_hours:1m[3600s] offset 60s)
   - record: cluster:gpu_unattributed_kwh:1h
     expr: sum_over_time(cluster:gpu_unattributed_kwh:1m[3600s] offset 60s)
+  - record: idler:gpu_idle_hours:1h
+    expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
 - name: gpu-exporter.fleet
   interval: 60s
   rules:

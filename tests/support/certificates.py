@@ -39,8 +39,8 @@ class Authority:
         return context
 
 
-def serve_with(host, web_config, **config):
-    path = host.root / "web.yaml"
+def serve_with(host, web_config, name="web.yaml", **config):
+    path = host.root / name
     write(path, yaml.safe_dump(web_config))
     daemon = host.serve(f"--web.config.file={path}", ready=False, **config)
     return daemon, path

@@ -271,9 +271,12 @@ spec:
       record: cluster:gpu_unattributed_kwh:1m
     - expr: |-
         sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
-        / (sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s])) > 0)
+        / sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
         and on (namespace, pod, slurm_job, user) workload:gpu_held_hours:1m > 0
       record: workload:gpu_busy_per_held:ratio5m
+    - expr: workload:gpu_idle_hours:1m and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
+        < 0.05
+      record: idler:gpu_idle_hours:1m
   - interval: 3600s
     name: gpu-exporter.usage-hourly
     rules:
@@ -301,6 +304,8 @@ spec:
       record: cluster:gpu_unattributed_busy_hours:1h
     - expr: sum_over_time(cluster:gpu_unattributed_kwh:1m[3600s] offset 60s)
       record: cluster:gpu_unattributed_kwh:1h
+    - expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
+      record: idler:gpu_idle_hours:1h
   - interval: 60s
     name: gpu-exporter.fleet
     rules:

@@ -1,0 +1,164 @@
+"""`promtool test rules` on the shipped files: each alert fires, and stays quiet."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from generate.alerts import ALERTS
+from tests.support.needs import ROOT, program
+
+GPU = 'instance="n1", gpu="0", uuid="u0"'
+OTHER = 'instance="n1", gpu="1", uuid="u1"'
+POD = f'{GPU}, namespace="ml", pod="p"'
+RELEASED = {'gpu_exporter_driver_released{instance="n1"}': "1x300"}
+
+
+def series(name, values, *labels, base=GPU):
+    return {f"gpu_{name}{{{', '.join((base, *labels))}}}": values}
+
+
+def node(name, values, *labels):
+    return series(name, values, *labels, base='instance="n1"')
+
+
+def holder(busy_per_minute, minutes=300, who=POD):
+    return (
+        series("workload_held_seconds_total", f"0+60x{minutes}", base=who)
+        | series("workload_busy_seconds_total", f"0+{busy_per_minute}x{minutes}", base=who)
+        | series("workload_start_time_seconds", f"0x{minutes}", base=who)
+    )
+
+
+INFO = series("info", "1x30", 'vendor="nvidia"', 'backend="nvml"')
+BACKEND_DOWN = node("exporter_backend_up", "0x30", 'backend="nvml"')
+BACKEND_UP = node("exporter_backend_up", "1x30", 'backend="nvml"')
+ECC = series("ecc_errors_total", "0x10 1x20", 'kind="uncorrected"')
+NARROW = series("pcie_link_width", "8x30") | series("pcie_link_max_width", "16x30")
+SLOW = series("pcie_link_generation", "1x30") | series("pcie_link_max_generation", "5x30")
+BUSY = series("busy_seconds_total", "0+55x30")
+LINK_FALLS = series("nvlink_up", "1x10 0x20", 'link="0"')
+
+
+def xid(code, at=20):
+    """The series is born with the GPU's very first event."""
+    return series("xid_last_timestamp_seconds", f"_x{at} {at * 60}x{30 - at}", f'xid="{code}"')
+
+
+# For each alert: what makes it fire at minute 25, and what does not.
+CASES = {
+    "GpuExporterDown": (
+        [{'up{job="gpu-exporter", instance="n1"}': "1x10 0x20"}],
+        [{'up{job="gpu-exporter", instance="n1"}': "1x22 0x8"}, {'up{job="other"}': "0x30"}],
+    ),
+    "GpuBackendDown": ([BACKEND_DOWN], [BACKEND_UP, RELEASED]),
+    "GpuDown": (
+        [series("up", "1x20 0x10") | INFO | BACKEND_UP, series("up", "0x30")],
+        [series("up", "1x24 0 1x5"), series("up", "0x30") | INFO | BACKEND_DOWN],
+    ),
+    "GpuMissing": (
+        [
+            node("pci_devices", "2x30", 'vendor="nvidia"') | INFO,
+            node("pci_devices", "2x30", 'vendor="nvidia"') | BACKEND_UP,
+            series("up", "1x30") | series("up", "1x5 stale", base=OTHER),
+        ],
+        [
+            node("pci_devices", "1x30", 'vendor="nvidia"')
+            | node("pci_devices", "1x30", 'vendor="amd"')
+            | INFO
+            | series("up", "1x30")
+            | BACKEND_UP,
+            series("up", "1x5 stale") | RELEASED,
+        ],
+    ),
+    "GpuXid": ([xid(79), xid(48, at=25)], [xid(13), xid(31), xid(79, at=5), xid(79) | RELEASED]),
+    "GpuUncorrectedEcc": (
+        [ECC],
+        [series("ecc_errors_total", "0+9x30", 'kind="corrected"'), ECC | RELEASED],
+    ),
+    "GpuRowRemapFailed": (
+        [series("row_remap_failed", "1x30")],
+        [series("row_remap_failed", "0x30")],
+    ),
+    "GpuRowRemapPending": (
+        [series("row_remap_pending", "1x30"), series("page_retirement_pending", "1x30")],
+        [series("row_remap_pending", "1x10 0x20")],
+    ),
+    "GpuResetRequired": ([series("reset_required", "1x30")], [series("reset_required", "0x30")]),
+    "GpuThermalSlowdown": (
+        [series("throttled_seconds_total", "0+30x30", 'reason="sw_thermal"')],
+        [
+            series("throttled_seconds_total", "0+1x30", 'reason="hw_thermal"'),
+            series("throttled_seconds_total", "0+60x30", 'reason="power_cap"'),
+        ],
+    ),
+    "GpuPcieDegraded": (
+        [NARROW | BUSY, SLOW | BUSY],
+        [SLOW | series("busy_seconds_total", "0x30"), BUSY],
+    ),
+    "GpuNvlinkDown": (
+        [
+            LINK_FALLS,
+            series("nvlink_up", "0x30", 'link="0"') | series("nvlink_up", "1x30", 'link="1"'),
+        ],
+        [
+            series("nvlink_up", "0x30", 'link="0"'),
+            LINK_FALLS | series("mode_enabled", "1x30", 'mode="mig"'),
+        ],
+    ),
+    "GpuUsedWithoutAllocation": (
+        [series("workload_allocated", "0x30", base=POD)],
+        [
+            series("workload_allocated", "1x30", base=POD),
+            series("workload_allocated", "_x20 0x10", base=POD),
+        ],
+    ),
+    # At minute 200.
+    "GpuHeldIdle": (
+        [holder(2)],
+        [holder(6), holder(0, minutes=190), holder(0, who=f'{GPU}, user="gdm"')],
+    ),
+}
+
+
+def check_rules(folder, expr, minute, cases):
+    """Each case is the input series, and the value that `expr` then has, or None."""
+    tests = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": key, "values": values} for key, values in inputs.items()],
+            "promql_expr_test": [
+                {
+                    "expr": expr,
+                    "eval_time": f"{minute}m",
+                    "exp_samples": [] if value is None else [{"labels": "{}", "value": value}],
+                }
+            ],
+        }
+        for inputs, value in cases
+    ]
+    rules = [str(ROOT / "deploy/prometheus" / file) for file in ("recording.yaml", "alerts.yaml")]
+    (folder / "test.yaml").write_text(yaml.safe_dump({"rule_files": rules, "tests": tests}))
+    argv = [program("promtool"), "test", "rules", folder / "test.yaml"]
+    result = subprocess.run(argv, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("name", [alert.name for alert in ALERTS])
+def test_each_alert_fires_and_stays_quiet(tmp_path, name):
+    firing, quiet = CASES[name]
+    cases = [(inputs, 1) for inputs in firing] + [(inputs, None) for inputs in quiet]
+    expr = f'count(ALERTS{{alertname="{name}", alertstate="firing"}})'
+    check_rules(tmp_path, expr, 200 if name == "GpuHeldIdle" else 25, cases)
+
+
+def test_the_shipped_step_survives_failed_scrapes_and_a_change_of_index(tmp_path):
+    moved = POD.replace('gpu="0"', 'gpu="1"')
+    inputs = (
+        series("workload_held_seconds_total", "0 60 stale _ _ 300 stale", base=POD)
+        | series("workload_start_time_seconds", "0 0 stale _ _ 0 stale", base=POD)
+        | series("workload_held_seconds_total", "_x6 360 420 420 420 stale", base=moved)
+        | series("workload_start_time_seconds", "_x6 0 0 0 0 stale", base=moved)
+    )
+    total = "round(3600 * sum(sum_over_time(team:gpu_held_hours:1m[1h])))"
+    check_rules(tmp_path, total, 30, [(inputs, 420)])

@@ -1,0 +1,203 @@
+"""The shipped relabelling, rules, dashboards and documented queries, on a real Prometheus.
+
+The recording rules' minute is shortened, so that an hour passes in the test.
+"""
+
+import re
+import signal
+import time
+
+import pynvml as nv
+import yaml
+from pytest import approx
+
+from generate import manifests, recording
+from tests.support import dashboards, docs
+from tests.support.host import write
+from tests.support.needs import ROOT, program
+from tests.support.prometheus import free_port, job
+from tests.support.waiting import eventually
+
+SLURM = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0\n"
+
+
+def as_the_operator_would(targets):
+    """The scrape job that the Prometheus Operator makes of the chart's ServiceMonitor."""
+    documents = manifests.render(
+        program("helm"), "--set=monitor.enabled=true,monitor.exportedLabels=true"
+    )
+    ((endpoint,),) = (d["spec"]["endpoints"] for d in documents if d["kind"] == "ServiceMonitor")
+
+    def converted(rules):
+        return [
+            {re.sub("[A-Z]", lambda m: f"_{m[0].lower()}", k): v for k, v in rule.items()}
+            for rule in rules
+        ]
+
+    own = {
+        "namespace": "gpu-exporter",
+        "pod": "gpu-exporter-x",
+        "container": "gpu-exporter",
+        "service": "s",
+        "endpoint": "metrics",
+    }
+    return job(
+        name="serviceMonitor/gpu-exporter/gpu-exporter/0",
+        static_configs=[
+            {"targets": [address], "labels": own | {"__meta_kubernetes_pod_node_name": node}}
+            for node, address in targets.items()
+        ],
+        honor_labels=endpoint["honorLabels"],
+        relabel_configs=converted(endpoint["relabelings"]),
+        metric_relabel_configs=converted(endpoint["metricRelabelings"]),
+    )
+
+
+def quick_alerts():
+    (group,) = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"]
+    return {**group, "interval": "1s", "rules": [rule | {"for": "1s"} for rule in group["rules"]]}
+
+
+def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
+    good, bad = host.nvidia().gpus
+    good.set(utilization=60, throttle_bits=0x20)
+    serving = host.pod("ml", "infer-1")
+    (
+        kubelet.grant(serving, good.uuid),
+        kubelet.grant(host.pod("ml", "victim"), bad.uuid),
+        kubelet.start(),
+    )
+    good.start(host.process(10, cgroup=serving.cgroup()), utilization=50)
+    good.start(host.process(11, cgroup=SLURM.format(42)), utilization=10)
+    daemons = {"real": host.serve(metrics={"names": ["native", "dcgm-classic"]}, interval="250ms")}
+    daemons |= {
+        f"sim-{n}": host.serve(backend="simulated", simulated={"seed": n}, interval="250ms")
+        for n in range(3)
+    }
+    targets = {name: daemon.address for name, daemon in daemons.items()}
+    groups = [*recording.groups(minute=0.5), quick_alerts()]
+    server = prometheus(as_the_operator_would(targets), groups=groups, interval="500ms")
+    eventually(lambda: server.value("count(gpu_up)") == 26, 40)
+
+    assert server.by("node", 'up{job="gpu-exporter"}') == dict.fromkeys(targets, 1)
+    assert not server.query(
+        '{pod=~"gpu-exporter.*"} or {namespace="gpu-exporter"} or {container="gpu-exporter"}'
+    )
+    assert server.by("exported_pod", 'DCGM_FI_DEV_GPU_UTIL{exported_namespace="ml"}') == {
+        "infer-1": 60,
+        "victim": 0,
+    }
+    assert not server.query('{__name__=~"gpu_.+", exported_pod!=""}')
+
+    bad.xid(79)
+    bad.fail(nv.NVML_ERROR_GPU_IS_LOST)
+    firing = 'ALERTS{alertstate="firing", severity="critical"}'
+    eventually(lambda: server.by("alertname", firing).keys() == {"GpuDown", "GpuXid"})
+    ((labels, _),) = server.query('ALERTS{alertstate="firing", alertname="GpuDown"}')
+    entry = (ROOT / "docs/runbook.md").read_text().partition("## GpuDown\n")[2]
+    query = re.search(r"(?s)```promql\n(.*?)```", entry)[1]
+    hit = server.query(
+        query.replace("$instance", labels["instance"]).replace("$uuid", labels["uuid"])
+    )
+    assert [(row["namespace"], row["pod"]) for row, _ in hit] == [("ml", "victim")]
+
+    eventually(
+        lambda: server.value('sum(sum_over_time(team:gpu_held_hours:1h{namespace="ml"}[1h]))') > 0,
+        90,
+    )
+    for block in docs.blocks("promql"):
+        filled = (
+            block.replace("$instance", "real").replace("$uuid", good.uuid).replace("$team", "ml")
+        )
+        assert server.query(filled), block
+    variables = {
+        "instance": "real",
+        "gpu": ".*",
+        "__range": "1h",
+        "__interval": "5s",
+        "__rate_interval": "5s",
+    }
+    for name, rollup in (("fleet", ""), ("node", ""), ("usage", "1m"), ("usage", "1h")):
+        for title, expr, instant in dashboards.queries(name, rollup=rollup, **variables):
+            over = {} if instant else {"start": time.time() - 10, "end": time.time(), "step": 1}
+            assert server.api("query" if instant else "query_range", query=expr, **over)[
+                "result"
+            ], (name, title)
+    for variable in dashboards.load("node")["templating"]["list"][1:]:
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        assert server.api(
+            f"label/{label}/values", **{"match[]": selector.replace("$instance", "real")}
+        )
+    assert not [
+        rule
+        for group in server.api("rules")["groups"]
+        for rule in group["rules"]
+        if rule.get("lastError")
+    ]
+
+
+def recorded(server, name, by="user", step="1m"):
+    """In seconds or joules."""
+    factor = 3.6e6 if "kwh" in name else 3600
+    return server.by(by, f"sum by ({by}) (sum_over_time({name}:{step}[1h])) * {factor}")
+
+
+def test_the_recorded_totals_are_what_the_test_put_in(host, prometheus):
+    """One long job, and six that are shorter than a scrape interval. Each is on three GPUs."""
+    gpus = host.nvidia(gpus=4).gpus
+    for gpu in gpus:
+        gpu.set(power_mw=300_000, utilization=50)
+    gpus[3].set(utilization=0)
+    daemon = host.serve(interval="50ms", paths={"job_dir": str(host.jobs)})
+    server = prometheus(job(daemon.address), groups=recording.groups(minute=4), interval="4s")
+    eventually(lambda: server.query("gpu_up"), 40)
+
+    def run(job_id, uid, seconds):
+        """Return how long it ran."""
+        pid = host.process(job_id, uid=uid, cgroup=SLURM.format(job_id))
+        began = time.monotonic()
+        for gpu in gpus[1:]:
+            gpu.start(pid, utilization=gpu.get("utilization"))
+        time.sleep(seconds)
+        for gpu in gpus[1:]:
+            gpu.end(pid)
+        return time.monotonic() - began
+
+    truth = {"61001": run(100, 61001, 14), "61002": sum(run(200 + n, 61002, 3) for n in range(6))}
+    time.sleep(4 * 3)
+    for name, rate in (("held_hours", 3), ("busy_hours", 1), ("idle_hours", 1), ("kwh", 900)):
+        expected = {user: approx(rate * seconds, rel=0.01) for user, seconds in truth.items()}
+        assert recorded(server, f"team:gpu_{name}") == expected
+    assert len(recorded(server, "workload:gpu_held_hours", by="slurm_job")) == 7
+    whole, rest = (
+        recorded(server, f"cluster:gpu_{name}", by="job")[None]
+        for name in ("kwh", "unattributed_kwh")
+    )
+    assert whole - rest == approx(900 * sum(truth.values()), rel=0.01)
+
+
+def test_a_restart_counts_nothing_twice_and_the_hours_match_the_minutes(host, prometheus):
+    gpu = host.nvidia(gpus=1).gpus[0]
+    address = f"--web.listen-address=127.0.0.1:{free_port()}"
+    config = {"paths": {"job_dir": str(host.jobs)}, "interval": "50ms"}
+    daemon = host.serve(address, **config)
+    server = prometheus(job(daemon.address), groups=recording.groups(minute=0.5), interval="250ms")
+    eventually(lambda: server.query("gpu_up"), 40)
+
+    write(host.jobs / gpu.uuid, "7 user=ada account=ml\n")
+    time.sleep(6)
+    counted = daemon.scrape().get("gpu_workload_held_seconds_total")
+    daemon.signal(signal.SIGTERM), daemon.process.wait()
+    daemon = host.serve(address, **config)
+    time.sleep(8)  # past the old value, which hides the reset from a plain comparison
+    write(host.jobs / gpu.uuid, "")
+    counted += daemon.until(lambda s: not s.all("gpu_workload_allocated")).get(
+        "gpu_workload_held_seconds_total"
+    )
+    time.sleep(2)
+    minutes = recorded(server, "team:gpu_held_hours", by="account")["ml"]
+    assert counted - 1.5 < minutes < counted + 0.2
+    eventually(
+        lambda: recorded(server, "team:gpu_held_hours", "account", "1h")["ml"] == approx(minutes),
+        45,
+    )

@@ -1,0 +1,98 @@
+"""Installed outside the checkout, it serves."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.needs import ROOT, program
+
+
+def run(*argv, **options):
+    result = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def assert_serves(host, command):
+    host.nvidia().gpus[1].set(power_mw=321_000)
+    daemon = host.serve(command=[str(command)])
+    assert daemon.scrape().get("gpu_power_watts", gpu=1) == 321
+    assert str(ROOT / "exporter") not in run(
+        command.with_name("python"),
+        "-c",
+        "import exporter; print(exporter.__file__)",
+        cwd=host.root,
+    )
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_install(host, source):
+    venv = host.root / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    requirement = f"git+file://{ROOT}"
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", host.root, ROOT)
+        (requirement,) = host.root.glob("gpu_exporter-*.whl")
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", requirement)
+    assert_serves(host, venv / "bin/gpu-exporter")
+    assert list(venv.glob("lib/*/site-packages/exporter/py.typed"))
+
+
+def test_the_dockerfiles_install_steps(host):
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    build = text.split("\nFROM ")[1].replace("/opt/gpu-exporter", str(host.root / "opt"))
+    work = host.root / "src"
+    work.mkdir()
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    for instruction, rest in re.findall(r"(?m)^(COPY|RUN) (.*)", build):
+        if instruction == "RUN":
+            run("sh", "-c", rest, cwd=work, env=os.environ | {"PATH": path})
+            continue
+        *sources, target = rest.split()
+        for source in sources:
+            assert f"!{source}" in allowed
+            (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(
+                ROOT / source, work / target
+            )
+    assert_serves(host, host.root / "opt/bin/gpu-exporter")
+
+
+def test_linters_accept_the_dockerfile_and_the_workflow():
+    assert run(program("hadolint"), ROOT / "Dockerfile") == ""
+    assert run(program("actionlint"), ROOT / ".github/workflows/ci.yaml") == ""
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = (ROOT / "deploy/systemd/gpu-exporter.service").read_text()
+    path = tmp_path / "gpu-exporter.service"
+    path.write_text(unit.replace("/opt/gpu-exporter", sys.prefix))
+    assert run(program("systemd-analyze"), "verify", path) == ""
+
+
+@pytest.mark.parametrize(
+    ("extra", "backend"), [(None, "simulated"), ("nvidia.yaml", "nvml"), ("amd.yaml", "amdgpu")]
+)
+def test_compose_accepts_its_files(extra, backend):
+    files = [f"--file={ROOT}/deploy/compose/{name}" for name in ("compose.yaml", extra) if name]
+    services = yaml.safe_load(run(program("docker-compose"), *files, "config"))["services"]
+    assert services["exporter"]["environment"]["GPU_EXPORTER_BACKEND"] == backend
+    mounts = [
+        v
+        for service in services.values()
+        for v in service.get("volumes", ())
+        if v["type"] == "bind"
+    ]
+    assert mounts and all(os.path.exists(mount["source"]) for mount in mounts)
+
+
+def test_promtool_accepts_the_shipped_configs(tmp_path):
+    shutil.copy(ROOT / "deploy/compose/prometheus.yaml", tmp_path)
+    (tmp_path / "rules").symlink_to(ROOT / "deploy/prometheus")
+    for config in (tmp_path / "prometheus.yaml", ROOT / "deploy/prometheus/kubernetes.yaml"):
+        assert "2 rule files found" in run(program("promtool"), "check", "config", config)

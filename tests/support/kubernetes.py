@@ -1,0 +1,161 @@
+"""A real kube-apiserver and etcd on loopback. Nothing runs the pods."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+
+import yaml
+
+from tests.support.certificates import Authority
+from tests.support.needs import ROOT, program
+from tests.support.prometheus import free_port
+from tests.support.waiting import eventually
+
+_TEXT = {"type": "string"}
+
+
+def _object(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def _list(items):
+    return {"type": "array", "items": items}
+
+
+def _operator_kinds():
+    """The fields that we use of the Prometheus Operator's kinds, as its API reference has them."""
+    texts = {"type": "object", "additionalProperties": _TEXT}
+    relabelling = _list(
+        _object(
+            action=_TEXT,
+            sourceLabels=_list(_TEXT),
+            targetLabel=_TEXT,
+            regex=_TEXT,
+            replacement=_TEXT,
+        )
+    )
+    endpoint = _object(
+        port=_TEXT,
+        interval=_TEXT,
+        scheme=_TEXT,
+        honorLabels={"type": "boolean"},
+        tlsConfig=_object(serverName=_TEXT, ca=_object(secret=_object(name=_TEXT, key=_TEXT))),
+        relabelings=relabelling,
+        metricRelabelings=relabelling,
+    )
+    rule = _object(
+        record=_TEXT, alert=_TEXT, expr=_TEXT, labels=texts, annotations=texts, **{"for": _TEXT}
+    )
+    specs = {
+        "ServiceMonitor": _object(selector=_object(matchLabels=texts), endpoints=_list(endpoint)),
+        "PodMonitor": _object(
+            selector=_object(matchLabels=texts), podMetricsEndpoints=_list(endpoint)
+        ),
+        "PrometheusRule": _object(
+            groups=_list(_object(name=_TEXT, interval=_TEXT, rules=_list(rule)))
+        ),
+    }
+    for kind, spec in specs.items():
+        plural = f"{kind.lower()}s"
+        version = {
+            "name": "v1",
+            "served": True,
+            "storage": True,
+            "schema": {"openAPIV3Schema": _object(spec=spec)},
+        }
+        yield {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.monitoring.coreos.com"},
+            "spec": {
+                "group": "monitoring.coreos.com",
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [version],
+            },
+        }
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.environment = os.environ | {
+            "KUBECONFIG": str(folder / "kubeconfig"),
+            "HOME": str(folder),
+            "PATH": f"{os.path.dirname(program('helm'))}:{os.environ['PATH']}",
+            "IMAGE": "localhost/example",
+        }
+
+    def shell(self, line, documents=None):
+        text = documents and yaml.safe_dump_all(documents)
+        return subprocess.run(
+            ["sh", "-c", line],
+            env=self.environment,
+            cwd=ROOT,
+            input=text,
+            capture_output=True,
+            text=True,
+        )
+
+    def must(self, line, documents=None):
+        result = self.shell(line, documents)
+        assert result.returncode == 0, result.stderr
+        return result
+
+
+@contextlib.contextmanager
+def cluster(folder):
+    client, peer, port, token = free_port(), free_port(), free_port(), secrets.token_hex()
+    Authority(folder).issue("server", "127.0.0.1")
+    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    config = {
+        "clusters": [
+            {
+                "name": "test",
+                "cluster": {
+                    "server": f"https://127.0.0.1:{port}",
+                    "certificate-authority": "ca.crt",
+                },
+            }
+        ],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "kubeconfig").write_text(yaml.safe_dump(config))
+    (folder / "kubeconfig").chmod(0o600)
+    etcd = [
+        program("etcd"),
+        f"--listen-client-urls=http://127.0.0.1:{client}",
+        f"--advertise-client-urls=http://127.0.0.1:{client}",
+        f"--listen-peer-urls=http://127.0.0.1:{peer}",
+        "--unsafe-no-fsync",
+    ]
+    api_server = [
+        program("kube-apiserver"),
+        f"--etcd-servers=http://127.0.0.1:{client}",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        f"--secure-port={port}",
+        "--tls-cert-file=server.crt",
+        "--tls-private-key-file=server.key",
+        "--token-auth-file=tokens.csv",
+        "--service-account-key-file=server.key",
+        "--service-account-signing-key-file=server.key",
+        "--service-account-issuer=https://127.0.0.1",
+        "--service-cluster-ip-range=10.0.0.0/24",
+        "--allow-privileged",
+    ]
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(open(folder / "log", "w"))
+        for argv in (etcd, api_server):
+            process = stack.enter_context(
+                subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log)
+            )
+            stack.callback(process.kill)
+        running = Cluster(folder)
+        eventually(lambda: running.must("kubectl get --raw /readyz"), 90, pause=0.5)
+        running.must("kubectl apply -f -", list(_operator_kinds()))
+        running.must("kubectl wait --for condition=established crd --all")
+        yield running
