@@ -19,7 +19,7 @@ from tests.support.needs import ROOT
 from tests.support.prometheus import Prometheus, job
 
 NODES = int(os.environ.get("FLEET_NODES", 500))
-MINUTES = int(os.environ.get("FLEET_MINUTES", 15))
+MINUTES = int(os.environ.get("FLEET_MINUTES", 9))
 RANGES = {"fleet": 6 * 3600, "usage": 24 * 3600}
 
 

@@ -141,11 +141,10 @@ def main():
         if late > early * (1.15 if name == "series" else 1.05) + 1:
             scraper.failures.append(f"{name} grew")
     print_table(["", "median, second quarter", "median, last quarter", "highest"], rows)
-    print(
-        f"{PROCESSES} processes in {seconds:.0f} s, of which "
-        f"{last.total('gpu_processes_ended_total'):.0f} were counted as ended; {len(faults)} faults; "
-        f"{len(scraper.rows)} scrapes, the slowest {scraper.slowest * 1e3:.0f} ms; {lines} log lines"
-    )
+    ended = last.total("gpu_processes_ended_total")
+    print(f"{PROCESSES} processes in {seconds:.0f} s, of which {ended:.0f} were counted as ended")
+    print(f"{len(faults)} faults, {lines} log lines")
+    print(f"{len(scraper.rows)} scrapes, the slowest {scraper.slowest * 1e3:.0f} ms")
     print(*scraper.failures[:20] or ["Everything stayed flat, and no counter fell."], sep="\n")
     return bool(scraper.failures)
 

@@ -60,7 +60,7 @@ def quick_alerts():
 
 def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
     good, bad = host.nvidia().gpus
-    good.set(utilization=60, throttle_bits=0x20)
+    good.set(utilization=60, throttle_bits=0x8)
     serving = host.pod("ml", "infer-1")
     (
         kubelet.grant(serving, good.uuid),

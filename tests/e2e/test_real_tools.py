@@ -28,7 +28,7 @@ def test_nvidia_smi_and_nvml_agree(host, node):
     daemons = [host.serve(backend=name, interval="300ms") for name in ("nvidia-smi", "nvml")]
     gpu = node.gpus[1]
     gpu.start(host.process(10), 3 * GIB + 999, 40, average=37, memory_average=9)
-    gpu.start(host.process(11), memory=None)
+    gpu.start(host.process(11), memory=None, peak=GIB)
     gpu.start(host.process(12))
     for daemon in daemons:
         daemon.after_polls()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 import time
 from collections.abc import Sequence
 from itertools import count
@@ -23,8 +24,10 @@ from exporter.backends.nvidia_smi import parse
 from exporter.backends.tool import Output, Tool, ToolTimeout
 from exporter.linux import read_file
 from exporter.model.readings import Accounting, Identity
+from exporter.text import one_line
 
 _FORMAT = "--format=csv,noheader"
+_NO_HANDLE = re.compile(r"(?m)^Unable to determine the device handle.*")
 _NOT_FOUND = 6
 _NO_DRIVER = (9, 12, 18)  # not loaded, no library, version mismatch
 _NO_PERMISSION = 4
@@ -58,7 +61,7 @@ class NvidiaSmi(Backend):
         else:
             rest = [index for index in range(self._count or 0) if index not in apart]
             together_worked = bool(rest) and self._ask_together(rest)
-        timeouts = 0
+        costly = 0
         for index in count():
             if index >= (_MOST_GPUS if self._count is None else self._count):
                 break
@@ -70,8 +73,8 @@ class NvidiaSmi(Backend):
                 self._count = index
             elif self._count is None and isinstance(error := self._results[index], GpuError):
                 # Nothing has told us how many there are. Do not try all that there could be.
-                timeouts += error.reason == "timeout"
-                if timeouts >= 2 or index >= 16:
+                costly += error.reason in ("timeout", "crash")
+                if costly >= 2 or index >= 16:
                     raise BackendError(error.reason, str(error))
         return range(self._count or 0)
 
@@ -97,8 +100,14 @@ class NvidiaSmi(Backend):
     def _run(self, query: str, columns: Sequence[str], indices: list[int] | None) -> Output:
         ids = [] if indices is None else [f"--id={','.join(map(str, indices))}"]
         output = self._tool.run(f"--query-{query}={','.join(columns)}", _FORMAT, *ids)
-        if output.status in _NO_DRIVER or "Failed to initialize NVML" in output.stdout:
+        if output.status in _NO_DRIVER or output.stdout.startswith("Failed to initialize NVML"):
             raise BackendError("unavailable", output.complaint)
+        if output.status < 0:
+            raise GpuError("crash", f"nvidia-smi died: {signal.strsignal(-output.status)}")
+        if spoiled := _NO_HANDLE.search(f"{output.stdout}\n{output.stderr}"):
+            signs = {"is lost": "lost", "reset must occur": "reset_required"}
+            reason = next((r for sign, r in signs.items() if sign in spoiled[0]), "failed")
+            raise GpuError(reason, one_line(spoiled[0]))
         return output
 
     def _ask(self, indices: list[int] | None) -> bool:
@@ -129,17 +138,13 @@ class NvidiaSmi(Backend):
             found[identity.pci_bus_id] = fields
         try:
             self._add_processes(found, indices)
-        except ToolTimeout:
+        except (ToolTimeout, GpuError):
             for index in rows:
                 del self._results[index]
             raise
         return True
 
     def _explain_no_rows(self, output: Output, indices: list[int] | None) -> bool:
-        if re.search(r"(?i)device handle|GPU is lost", output.stdout + output.stderr):
-            signs = {"is lost": "lost", "reset must occur": "reset_required"}
-            reason = next((r for sign, r in signs.items() if sign in output.stdout), "failed")
-            raise GpuError(reason, output.complaint)
         if output.status == _NOT_FOUND and (indices is None or len(indices) == 1):
             self._count = 0 if indices is None else self._count
             return False

@@ -1,0 +1,70 @@
+"""The README's pictures, of a stand-in node. After `make tools`: python -m generate.pictures"""
+
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import pynvml as nv
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+from rich.text import Text
+
+from generate.output import ROOT
+from tests.standin import GIB
+from tests.support.browser import chromium
+from tests.support.host import Host
+from tests.support.kubelet import Kubelet
+
+# The pod, its command, its GPU, its utilisation and its memory in GiB.
+PODS = (
+    ("vision", "train-0", "python3", 0, 97, 71),
+    ("speech", "infer-7d9f", "tritonserver", 1, 41, 22),
+    ("search", "embed-2", "python3", 1, 14, 7),
+    ("genomics", "notebook-4", "jupyter-lab", 2, 0, 24),
+    ("vision", "train-1", "python3", 3, 95, 71),
+)
+TERMINAL = """<body style="margin:0"><pre style="display:inline-block; margin:0; padding:16px;
+font:14px/1.25 'DejaVu Sans Mono'; color:{foreground}; background:{background}">{code}</pre>"""
+
+
+def populate(host, gpus):
+    node, kubelet = host.nvidia(gpus), host.stop_later(Kubelet(host.kubelet_socket))
+    for pid, (namespace, name, command, index, load, gib) in enumerate(PODS, 48211):
+        if index < gpus:
+            gpu, pod = node.gpus[index], host.pod(namespace, name)
+            kubelet.grant(pod, gpu.uuid)
+            gpu.start(host.process(pid, command, cgroup=pod.cgroup()), gib * GIB, load)
+            load += gpu.get("utilization")
+            gpu.set(utilization=load, power_mw=72_000 + 6100 * load, temperature=33 + load // 3)
+            gpu.set(memory_used=gpu.get("memory_used") + gib * GIB)
+    kubelet.start()
+    return node
+
+
+def take(folder, gpus=4, scheme="light"):
+    """The fourth GPU is lost."""
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Host(Path(name))) as host:
+        node = populate(host, gpus)
+        daemon = host.serve(env={"NODE_NAME": "simulated-node"})
+        daemon.after_polls(50)
+        for gpu in node.gpus[3:4]:
+            gpu.xid(79)
+            gpu.fail(nv.NVML_ERROR_GPU_IS_LOST, "nvmlDeviceGetUtilizationRates")
+        daemon.after_polls()
+        console = Console(record=True, width=80, file=io.StringIO())
+        printed = host.run("query", env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
+        console.print(Text.from_ansi(f"$ gpu-exporter query\n{printed.rstrip()}"), end="")
+        with chromium() as browser:
+            page = browser.new_page(viewport={"width": 1140, "height": 200}, color_scheme=scheme)
+            page.goto(f"http://{daemon.address}/")
+            page.screenshot(path=folder / "page.png", full_page=True)
+            page = browser.new_page()
+            page.set_content(
+                console.export_html(theme=MONOKAI, code_format=TERMINAL, inline_styles=True)
+            )
+            page.locator("pre").screenshot(path=folder / "query.png")
+
+
+if __name__ == "__main__":
+    take(ROOT / "docs/pictures")
