@@ -22,6 +22,8 @@ test: $(VENV)
 	$(BIN)/pytest --quiet -n 4 --dist worksteal --ignore tests/e2e
 
 e2e: $(VENV)
+	@test -e .tools/bin/helm && test -e $(BIN)/playwright || \
+		{ echo "This needs Debian's Prometheus and other programs. Run: make tools" >&2; exit 1; }
 	$(BIN)/pytest --quiet -n 3 --dist loadfile tests/e2e
 
 lint: $(VENV)

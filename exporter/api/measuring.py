@@ -150,8 +150,9 @@ class Recorder:
         result.busy_seconds = _total(gpu.busy_seconds for gpu in result.gpus)
         means = [m for gpu in result.gpus if (m := gpu.utilization_mean_ratio) is not None]
         result.utilization_mean_ratio = sum(means) / len(means) if means else None
-        if snapshot.gpus and not result.gpus:
-            result.error = f"GPU {snapshot.gpus[0].index} is down: {snapshot.gpus[0].error}"
+        for gpu in snapshot.gpus:
+            if gpu.uuid not in self._spans and not result.error:
+                result.error = f"GPU {gpu.index} is left out: {gpu.error or 'it was not reached'}"
 
     def _usage(self, gpu: Gpu) -> GpuUsage:
         first, last = self._spans[gpu.uuid]

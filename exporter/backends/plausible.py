@@ -50,11 +50,7 @@ def _bounds(name: str) -> tuple[float, float] | None:
     return by_name.get(name) or next((b for e, b in by_ending.items() if name.endswith(e)), None)
 
 
-_BOUNDS = {
-    name: bounds
-    for name in (*Reading.__struct_fields__, *MigInstance.__struct_fields__)
-    if (bounds := _bounds(name))
-}
+_BOUNDS = {name: bounds for name in Reading.__struct_fields__ if (bounds := _bounds(name))}
 
 
 def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None = None) -> Reading:

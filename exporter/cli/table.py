@@ -24,12 +24,14 @@ def render(snapshot: Snapshot, processes_only: bool, ascii_only: bool) -> Render
         }
         parts += [Text("; ".join(drivers), "dim"), _load(snapshot, ascii_only), _identity(snapshot)]
     parts.append(_processes(snapshot))
-    parts += [Text(fault, "bold red") for fault in display.faults(snapshot)]
-    parts += [
+    notices = [Text(fault, "bold red") for fault in display.faults(snapshot)]
+    notices += [
         Text(f"GPU {gpu.index}: {', '.join(warnings)}", "yellow")
         for gpu in snapshot.gpus
         if (warnings := display.warnings(gpu))
     ]
+    if notices:
+        parts += [Text(), *notices]
     return Group(*parts)
 
 

@@ -57,12 +57,9 @@ class MigDevice(Struct, frozen=True):
     slices: int | None = None
 
 
-class MigInstance(Struct, frozen=True, kw_only=True):
-    gpu_instance: str
-    devices: tuple[MigDevice, ...] = ()
-    slices: int | None = None
-    board_fraction: float | None = None
-    placement_start: int | None = None
+class Activity(Struct, frozen=True, kw_only=True):
+    """What a board and each of its MIG instances report alike."""
+
     memory_used_bytes: int | None = None
     memory_free_bytes: int | None = None
     memory_reserved_bytes: int | None = None
@@ -75,6 +72,14 @@ class MigInstance(Struct, frozen=True, kw_only=True):
     pipe_active_ratio: dict[str, float] = {}
 
 
+class MigInstance(Activity, frozen=True, kw_only=True):
+    gpu_instance: str
+    devices: tuple[MigDevice, ...] = ()
+    slices: int | None = None
+    board_fraction: float | None = None
+    placement_start: int | None = None
+
+
 class Partition(Struct, frozen=True):
     """Marks a device that is one of `count` on a board, with the whole board's draw."""
 
@@ -83,7 +88,7 @@ class Partition(Struct, frozen=True):
     board_energy_joules: float | None = None
 
 
-class Values(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Values(Activity, frozen=True, kw_only=True, omit_defaults=True):
     """The fields that a reading and a snapshot have in common.
 
     A field is named after its metric, without `gpu_` and `_total`. A dict has one level for each
@@ -94,10 +99,6 @@ class Values(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_controller_utilization_ratio: float | None = None
     encoder_utilization_ratio: float | None = None
     decoder_utilization_ratio: float | None = None
-    memory_used_bytes: int | None = None
-    memory_free_bytes: int | None = None
-    memory_reserved_bytes: int | None = None
-    memory_total_bytes: int | None = None
     memory_used_ratio: float | None = None
     temperature_celsius: dict[str, float] = {}
     temperature_limit_celsius: dict[str, dict[str, float]] = {}
@@ -137,12 +138,6 @@ class Values(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nvlink_up: dict[str, bool] = {}
     nvlink_errors: dict[str, dict[str, int]] = {}
 
-    graphics_active_ratio: float | None = None
-    sm_active_ratio: float | None = None
-    sm_occupancy_ratio: float | None = None
-    tensor_active_ratio: float | None = None
-    memory_bandwidth_ratio: float | None = None
-    pipe_active_ratio: dict[str, float] = {}
     mig_instances: tuple[MigInstance, ...] = ()
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from exporter.logs import Problems
 from exporter.model.ownership import Allocation, SlurmJob
 from exporter.model.readings import Fault
-from exporter.polling.schedule import next_slot
+from exporter.polling.schedule import Alarm, next_slot
 from exporter.text import one_line
 
 _DROP_AFTER_SECONDS = 30.0
@@ -47,11 +47,11 @@ class Source:
         self._optional = optional
         self._answer: tuple[float, Grants] | None = None
         self._failed = False
-        self._stop = threading.Event()
+        self._stop = Alarm()
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def stop(self) -> None:
-        self._stop.set()
+        self._stop.ring()
 
     def answer(self, now: float) -> tuple[float | None, Grants]:
         """The last answer and when it was asked for, unless it is too old."""
@@ -65,7 +65,7 @@ class Source:
     def _run(self) -> None:
         errors, absence = Problems(), Problems(logging.INFO)
         origin = time.monotonic()
-        while not self._stop.is_set():
+        while not self._stop.wait(0):
             asked = time.monotonic()
             faults = {}
             try:

@@ -23,6 +23,7 @@ from exporter.backends.base import Settings
 from exporter.linux import read_file
 from exporter.model.readings import Fault, Identity, Reading
 from exporter.polling import messages as m
+from exporter.polling.schedule import Alarm
 
 _OPEN_SECONDS = 20.0
 """Without persistence mode, opening the driver takes seconds for each GPU."""
@@ -32,28 +33,6 @@ _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from exporter.polling.worker import main; main(int(sys.argv[1]))"
 )
-
-
-class Alarm:
-    """Wakes a thread that waits on a worker's pipe."""
-
-    def __init__(self) -> None:
-        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-
-    def ring(self) -> None:
-        os.eventfd_write(self.fd, 1)
-
-    def clear(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.eventfd_read(self.fd)
-
-    def wait(self, seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(self.fd, select.POLLIN)
-        return bool(poller.poll(max(seconds, 0) * 1000))
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.fd)
 
 
 class Unkillable:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from exporter.backends import BACKENDS
 from exporter.backends.base import Settings
 from exporter.polling import messages as m
-from exporter.polling.child import Alarm, Child, Unkillable
-from exporter.polling.schedule import Backoff
+from exporter.polling.child import Child, Unkillable
+from exporter.polling.schedule import Alarm, Backoff
 
 _SECOND_READ_AFTER = 0.15
 """Some driver calls are first made at a GPU's second poll."""

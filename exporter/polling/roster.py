@@ -34,12 +34,11 @@ class Roster:
         if outcome.listed is not None:
             self._slots = {i: gpu for i, gpu in self._slots.items() if i in outcome.listed}
 
-        faults = {}
-        for index, fault in failing.items():
-            if index not in self._slots and self._may_be_selected(index):
+        # A GPU that the poll did not reach is listed too, so that nobody takes it for missing.
+        for index in {*(outcome.listed or ()), *failing} - outcome.unselected - self._slots.keys():
+            if self._may_be_selected(index):
                 self._place(self._guess(index))
-            if index in self._slots:
-                faults[self._slots[index].uuid] = fault
+        faults = {self._slots[i].uuid: fault for i, fault in failing.items() if i in self._slots}
         present = {identity.uuid for identity in self._slots.values()}
         self._vanished -= present
         if outcome.done:

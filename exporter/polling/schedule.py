@@ -1,8 +1,12 @@
-"""When to poll, and when to try again."""
+"""When to poll, when to try again, and how to wait."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
+import select
+from collections.abc import Callable
 
 _LONGEST_DELAY = 15.0
 _STABLE_SECONDS = 30.0
@@ -31,3 +35,25 @@ class Backoff:
         self._working_since = None
         delay, self._delay = self._delay, min(max(self._delay * 2, 0.5), _LONGEST_DELAY)
         return delay
+
+
+class Alarm:
+    """An event that can be waited for beside a pipe, and that no jump of the wall clock delays."""
+
+    def __init__(self) -> None:
+        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def ring(self) -> None:
+        os.eventfd_write(self.fd, 1)
+
+    def clear(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self.fd)
+
+    def wait(self, seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        return bool(poller.poll(max(seconds, 0) * 1000))
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.fd)

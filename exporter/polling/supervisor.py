@@ -13,10 +13,10 @@ from exporter.backends.base import Settings
 from exporter.logs import Problems, fields, log
 from exporter.model.readings import Fault, Identity, Poll
 from exporter.polling import messages as m
-from exporter.polling.child import Alarm, Child, Outcome, Unkillable
+from exporter.polling.child import Child, Outcome, Unkillable
 from exporter.polling.prober import Prober
 from exporter.polling.roster import Roster
-from exporter.polling.schedule import Backoff, next_slot
+from exporter.polling.schedule import Alarm, Backoff, next_slot
 
 _MOST_STUCK_IN_THE_DRIVER = 2
 _RESUME_SECONDS = 2.0
@@ -114,24 +114,31 @@ class Supervisor:
     def _search(self) -> Outcome | None:
         """Find the first backend that lists GPUs, and return its first poll."""
         faults: dict[str, Fault] = {}
-        for position, settings in enumerate(self._candidates):
+        for settings in self._candidates:
             if outcome := self._try(settings, faults):
-                # A driver that was being installed may have come up since the first one failed.
-                best = self._candidates[0]
-                if position and faults[best.backend].reason != "timeout":
-                    fallback, self._child = self._child, None
-                    if retried := self._try(best, faults):
-                        settings, outcome = best, retried
-                        fallback, self._child = self._child, fallback
-                    self._drop_child()
-                    self._child = fallback
-                self._chosen = settings
-                faults.pop(settings.backend, None)
-                self._log_search(faults)
-                log.info("using backend", extra=fields(backend=settings.backend))
+                self._chosen, outcome = self._reconsider(settings, outcome, faults)
+                self._log_search(faults, found=True)
+                log.info("using backend", extra=fields(backend=self._chosen.backend))
                 return outcome
         self._report_search(faults)
         return None
+
+    def _reconsider(
+        self, working: Settings, outcome: Outcome, faults: dict[str, Fault]
+    ) -> tuple[Settings, Outcome]:
+        """A driver that was being installed may have come up since the first choice failed."""
+        best = self._candidates[0]
+        if working is best or faults[best.backend].reason == "timeout":
+            return working, outcome
+        fallback, self._child = self._child, None
+        retried = self._try(best, faults)
+        if retried is None:
+            self._child = fallback
+            return working, outcome
+        if fallback:
+            fallback.kill()
+        del faults[best.backend]
+        return best, retried
 
     def _try(self, settings: Settings, faults: dict[str, Fault]) -> Outcome | None:
         if missing := presence.missing(settings):
@@ -145,13 +152,13 @@ class Supervisor:
         faults[settings.backend] = (outcome and outcome.fault) or changed
         return None
 
-    def _log_search(self, faults: dict[str, Fault]) -> None:
+    def _log_search(self, faults: dict[str, Fault], found: bool = False) -> None:
         if not self._stop.wait(0):
             named = {
                 name: Fault(fault.reason, f"{name} does not work: {fault.message}")
                 for name, fault in faults.items()
             }
-            self._search_log.update(named, complete=False)
+            self._search_log.update(named, complete=found)
 
     def _report_search(self, faults: dict[str, Fault]) -> None:
         self._log_search(faults)
@@ -224,6 +231,8 @@ class Supervisor:
         self._problems.update(problems, complete=outcome.done is not None)
         if not failure and len(gpus) > 1 and len(down) == len(gpus):
             failure = Fault("failed", f"all {len(gpus)} GPUs are down")
+        # A slow driver stretches the interval: a reading waits for its poll's end, then the next's.
+        period = max(settings.interval, 2 * (time.monotonic() - started) if outcome.done else 0)
         self._sink.polled(
             Poll(
                 vendor=self.vendor,
@@ -234,7 +243,7 @@ class Supervisor:
                 failures={name: failure} if failure else {},
                 complete=outcome.done is not None,
                 started=started,
-                valid_for=settings.timeout + _RESUME_SECONDS + settings.interval,
+                valid_for=settings.timeout + _RESUME_SECONDS + period,
                 reasons=tuple(problem.reason for problem in problems.values()),
                 restarts=self._restarts,
                 unplaced=outcome.done.unplaced if outcome.done else (),
@@ -244,5 +253,6 @@ class Supervisor:
         self._restarts = 0
         if final and outcome.done is None:
             self._drop_child()
-        failing = () if outcome.listed is None else (*self._quarantined, *self._erring)
-        self._prober.watch(settings, failing)
+        # Each call of a tool is a new process already, so its errors need no probe.
+        probe_errors = outcome.listed is not None and not BACKENDS[name].runs_tool
+        self._prober.watch(settings, {*self._quarantined, *(self._erring if probe_errors else ())})

@@ -117,10 +117,13 @@ class Server:
             return min(min(c.deadline for c in self._connections) - now, REQUEST_SECONDS)
 
     def _cut_one(self) -> None:
-        """Make room at the cost of the stranger who has waited longest."""
+        """Make room at the cost of the stranger who has waited longest, sparing newcomers."""
+        recent = time.monotonic() - 1
         with self._lock:
             if self._connections:
-                victim = min(self._connections, key=lambda c: (c.has_succeeded, c.since))
+                victim = min(
+                    self._connections, key=lambda c: (c.since > recent, c.has_succeeded, c.since)
+                )
                 victim.cut()
                 self._connections.remove(victim)
 

@@ -4,6 +4,7 @@ import pynvml as nv
 import pytest
 from pytest import approx
 
+from exporter.backends.nvml.calls import Calls
 from tests.standin import GIB, MIB
 
 both_drivers = pytest.mark.parametrize("old_driver", [False, True], ids=["new", "old"])
@@ -220,3 +221,16 @@ def test_a_scrape_never_calls_the_driver(host):
     before = node.calls("nvmlDeviceGetUtilizationRates")
     assert len({daemon.request("/metrics").body for _ in range(5)}) == 1
     assert node.calls("nvmlDeviceGetUtilizationRates") == before == 2
+
+
+def test_an_unsupported_call_is_tried_again_after_five_minutes():
+    calls, asked = Calls(), []
+
+    def unsupported():
+        asked.append(calls.now)
+        raise nv.NVMLError(nv.NVML_ERROR_NOT_SUPPORTED)
+
+    for now in range(0, 700, 10):
+        calls.begin_poll(now)
+        assert calls.get("fan", unsupported) is None and not calls.failed
+    assert asked == [0, 300, 600]

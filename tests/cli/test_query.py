@@ -67,7 +67,10 @@ def test_the_table_fits_80_columns_and_keeps_text_as_text(host, node):
         for line in lines
     )
     assert "1 103 [bold]x[/red] root 1.0 GiB 0%" in lines
-    assert "5 H100 80GB HBM3 DOWN" in lines and "GPU 5 is down: power: GPU is lost" in lines
+    assert (
+        "5 H100 80GB HBM3 DOWN" in lines
+        and "GPU 5 is down: GPU is lost (asking for power)" in lines
+    )
 
 
 def test_the_table_in_an_ascii_locale(host, node):
@@ -159,3 +162,9 @@ def test_a_hung_gpu_does_not_hide_the_rest(host, node):
     result = host.run("query", "--timeout=1s", "--format=json")
     assert [gpu["up"] for gpu in json.loads(result.stdout)["gpus"]] == [False] + [True] * 7
     assert "GPU 0 is down: no answer within 1 s" in result.stderr
+
+
+def test_gpus_that_were_not_reached_in_time_are_still_listed(host, node):
+    node.gpus[2].fail(HANG_FOR_EVER), node.gpus[3].fail(HANG_FOR_EVER)
+    gpus = json.loads(host.run("query", "--timeout=2s", "--format=json").stdout)["gpus"]
+    assert [gpu["up"] for gpu in gpus] == [True, True, False] + [None] * 5

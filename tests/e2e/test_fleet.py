@@ -105,6 +105,7 @@ def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
         lambda: server.value('sum(sum_over_time(team:gpu_held_hours:1h{namespace="ml"}[1h]))') > 0,
         90,
     )
+    eventually(lambda: server.query("idler:gpu_idle_hours:1h"), 40)
     for block in docs.blocks("promql"):
         filled = (
             block.replace("$instance", "real").replace("$uuid", good.uuid).replace("$team", "ml")

@@ -1,10 +1,14 @@
 """Pods on the real daemon, with a kubelet on the official gRPC server."""
 
 import shutil
+import time
 
 import pynvml as nv
 from pytest import approx
 
+from exporter.config.schema import Paths
+from exporter.owners.kubelet import Kubelet
+from exporter.owners.source import Source
 from tests.standin import GIB, Mig
 from tests.support.host import Pod
 
@@ -186,3 +190,13 @@ def test_a_reply_over_4_mib(host, kubelet):
     kubelet.grant(host.pod("ml", "train"), gpu.uuid)
     assert len(kubelet.list_reply()) > 4_753_177
     assert serve(host, kubelet).scrape().by("pod", "gpu_workload_allocated") == {"train": 1}
+
+
+def test_allocations_are_dropped_after_30_seconds_without_an_answer(host, kubelet):
+    kubelet.grant(host.pod("ml", "train"), "GPU-1234")
+    kubelet.start()
+    fetch = Kubelet(host.kubelet_socket, Paths(**host.paths)).fetch
+    source = host.stop_later(Source("kubelet", 3600, fetch, print))
+    assert source.tried.wait(10)
+    asked, _ = source.answer(time.monotonic())
+    assert [len(source.answer(asked + age)[1].allocations) for age in (29, 31)] == [1, 0]

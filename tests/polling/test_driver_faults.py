@@ -83,6 +83,7 @@ def test_the_library_appears_later(host):
     scrape = daemon.until(is_well, seconds=30)
     assert scrape.by("backend", "gpu_exporter_backend_up") == {"nvml": 1}
     assert len(daemon.lines("libnvidia-ml.so.1 was not found")) == 1
+    assert len(daemon.lines("recovered", "subject=nvml")) == 1
 
 
 def test_readings_are_withdrawn_while_gpu_after_gpu_hangs(host):
@@ -149,3 +150,12 @@ def test_backoff_stops_at_15_seconds_and_starts_over_once_stable():
     assert backoff.failed(11) == 15
     backoff.succeeded(20)
     assert backoff.failed(60) == 1
+
+
+def test_a_driver_that_is_slow_for_every_gpu_is_not_taken_for_stale(host):
+    node = host.nvidia(gpus=8)
+    node.gpus[0].set(utilization=100)
+    node.fail(slow(450), "nvmlDeviceGetPowerUsage")  # a poll outlasts `timeout` plus 2 s
+    scrape = host.serve(timeout="1s").after_polls(1)
+    assert scrape.total("gpu_up") == 8
+    assert scrape.get("gpu_busy_seconds_total", gpu=0) >= 8 * 0.45

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -48,7 +49,7 @@ def fatal_error(status: int, call: str) -> ReadError:
     if status in _DRIVER_ERRORS:
         return backend_error(status, call)
     otherwise = "denied" if status == nv.NVML_ERROR_NO_PERMISSION else "failed"
-    return GpuError(_GPU_ERRORS.get(status, otherwise), f"{call}: {describe(status)}")
+    return GpuError(_GPU_ERRORS.get(status, otherwise), f"{describe(status)} (asking for {call})")
 
 
 class Calls:
@@ -61,7 +62,7 @@ class Calls:
         self.revision = 0
         """Changes whenever `is_due` may answer differently."""
         self._unsupported: dict[Hashable, tuple[float, int]] = {}
-        self._worked: set[Hashable] = set()
+        self._last_worked: dict[Hashable, float] = {}
 
     def begin_poll(self, now: float) -> None:
         self.now = now
@@ -73,7 +74,7 @@ class Calls:
     def forget(self) -> None:
         """Start over, because what the GPU supports has changed."""
         self._unsupported.clear()
-        self._worked.clear()
+        self._last_worked.clear()
         self.revision += 1
 
     def get(self, key: Hashable, function: Callable[..., Any], *args: object) -> Any:
@@ -85,7 +86,7 @@ class Calls:
         except nv.NVMLError as error:
             self.record(key, error.value)
             return None
-        self._worked.add(key)
+        self._last_worked[key] = self.now
         return result
 
     def is_due(self, key: Hashable) -> bool:
@@ -96,15 +97,18 @@ class Calls:
 
     def record(self, key: Hashable, status: int) -> None:
         if not status:
-            self._worked.add(key)
+            self._last_worked[key] = self.now
         elif status in _DRIVER_ERRORS or status in _GPU_ERRORS:
             raise fatal_error(status, name_of(key))
-        elif status in _UNSUPPORTED and key not in self._worked:
-            # A call that worked before is failing, whatever the status claims.
+        elif status in _UNSUPPORTED and not self._worked_lately(key):
             self._unsupported[key] = self.now + _RETRY_UNSUPPORTED_SECONDS, status
             self.revision += 1
         else:
             self.failed[key] = status
+
+    def _worked_lately(self, key: Hashable) -> bool:
+        """Such a call is failing, whatever its status claims."""
+        return self.now - self._last_worked.get(key, -math.inf) < _RETRY_UNSUPPORTED_SECONDS
 
 
 def name_of(key: Hashable) -> str:

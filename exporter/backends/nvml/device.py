@@ -11,7 +11,6 @@ import pynvml as nv
 from exporter.backends.base import (
     ACCOUNTING_DENIED,
     Fields,
-    GpuError,
     Link,
     Settings,
     pci_address,
@@ -130,7 +129,7 @@ class Device:
 
         if calls.failed and all(fields.get(name) is None for name in _VITALS):
             key, status = next(iter(calls.failed.items()))
-            raise GpuError("failed", f"{name_of(key)}: {describe(status)}")
+            raise fatal_error(status, name_of(key))
         for key, status in calls.failed.items():
             subject = f"GPU {self._index} {name_of(key)}"
             self._link.problem(subject, "failed", f"{subject}: {describe(status)}")
