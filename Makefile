@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-VENV := .venv/.installed
+VENV := .venv/.development
 
 .PHONY: run test e2e lint format generate tools soak bench bench-fleet clean
+
+.venv/.product: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
 
 $(VENV): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-run: $(VENV)
+run: .venv/.product
 	@if $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
 		exec $(BIN)/gpu-exporter serve; \
 	else \

@@ -25,7 +25,7 @@ SLURM = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0\n"
 
 
 class Scraper(threading.Thread):
-    """Scrapes twice a second, and checks that no energy or time counter falls."""
+    """Scrapes steadily, and checks that no energy or time counter falls."""
 
     def __init__(self, daemon):
         super().__init__(daemon=True)
@@ -58,7 +58,7 @@ class Scraper(threading.Thread):
             f"{key} fell" for key, value in counters.items() if value < before.get(key, 0)
         ]
         pid, workers = self.exporter.pid, []
-        with contextlib.suppress(OSError, TypeError):  # a worker may end while it is looked at
+        with contextlib.suppress(OSError):  # a worker may end while it is looked at
             workers = [memory_mib(worker, field="Rss") for worker in self.exporter.workers()]
         series = sum(map(len, scrape.by_name.values()))
         own = (

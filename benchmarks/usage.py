@@ -18,8 +18,13 @@ def cpu_seconds(pid):
 
 
 def memory_mib(*pids, field="Pss"):
-    texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
-    return sum(int(re.search(rf"^{field}:\s+(\d+)", text, re.M)[1]) for text in texts) / 1024
+    """Leaves out the file that the stand-in shares with its test."""
+    kib = 0
+    for pid in pids:
+        text = Path(f"/proc/{pid}/smaps").read_text()
+        mappings = re.findall(rf"(?m)^[0-9a-f]+-[0-9a-f]+ (.*)\n(?:.*\n)*?{field}:\s+(\d+)", text)
+        kib += sum(int(size) for name, size in mappings if not name.endswith("driver/state"))
+    return kib / 1024
 
 
 def count(pid, what):

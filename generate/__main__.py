@@ -10,7 +10,7 @@ def write(texts):
         (ROOT / name).write_text(text)
 
 
-write(files())
+write(files.texts())
 helm = shutil.which("helm", path=ROOT / ".tools/bin") or shutil.which("helm")
 if helm is None:
     raise SystemExit(

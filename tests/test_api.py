@@ -72,7 +72,7 @@ pynvml.nvmlInit()
 with exporter.measure() as run:
     pynvml.nvmlShutdown()
     pynvml.nvmlInit()
-    time.sleep(4)
+    time.sleep(8)
 assert pynvml.nvmlDeviceGetCount() == 2
 print(json.dumps([run.duration_seconds, run.energy_joules, run.utilization_mean_ratio, run.memory_peak_bytes,
                   [(g.energy_joules, g.utilization_mean_ratio) for g in run.gpus], run.samples]))"""

@@ -11,7 +11,6 @@ import time
 import pytest
 
 import exporter
-import generate
 from exporter.config import load
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.model.snapshot import Gpu, Process, Snapshot, Workload
@@ -22,7 +21,10 @@ from tests.support.needs import ROOT
 
 
 def test_the_generated_files_are_current():
-    stale = [name for name, text in generate.files().items() if (ROOT / name).read_text() != text]
+    pytest.importorskip("grafana_foundation_sdk", reason="Grafana's SDK needs Python 3.11")
+    from generate import files
+
+    stale = [name for name, text in files.texts().items() if (ROOT / name).read_text() != text]
     assert not stale, "run: make generate"
 
 

@@ -16,7 +16,7 @@ Choice = str | int | Iterable[str | int] | None
 
 SCHEDULER_WAIT_SECONDS = 1.0
 _WORKER_START_SECONDS = 5.0
-_RESUME_SECONDS = 1.0
+_RESUME_SECONDS = 2.0
 
 
 def config_from(**arguments: Choice | float) -> Config:

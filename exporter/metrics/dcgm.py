@@ -39,10 +39,11 @@ def read_counters_file(path: str) -> list[str]:
     """The field names in the first column. Types and help texts are ours."""
     names = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        name = re.split(r"[,;\t]", line.strip())[0].strip().strip('"').strip()
+        name, *rest = (cell.strip(' "') for cell in re.split(r"[,;\t]", line.strip()))
+        is_heading = not names and not {"gauge", "counter", "label"} & set(rest)
         if re.fullmatch(r"(?i)DCGM_(FI|EXP)_\w+", name):
             names.append(name.upper())
-        elif name and not name.startswith("#") and names:  # a title or a header may come first
+        elif name and not name.startswith("#") and not is_heading:
             raise ConfigError(f"{path}:{number}: expected a DCGM field name, got {shown(name)}")
     if not names:
         raise ConfigError(f"{path}: names no field; expected lines like DCGM_FI_DEV_GPU_UTIL,...")

@@ -28,7 +28,7 @@ class Listed(Struct, tag=True):
 class Next(Struct, tag=True):
     """The GPU that is about to be touched, and is to blame if nothing follows."""
 
-    index: int | None
+    index: int
 
 
 class Tool(Struct, tag=True):

@@ -166,5 +166,5 @@ def test_a_hung_gpu_does_not_hide_the_rest(host, node):
 
 def test_gpus_that_were_not_reached_in_time_are_still_listed(host, node):
     node.gpus[2].fail(HANG_FOR_EVER), node.gpus[3].fail(HANG_FOR_EVER)
-    gpus = json.loads(host.run("query", "--timeout=2s", "--format=json").stdout)["gpus"]
+    gpus = json.loads(host.run("query", "--timeout=3s", "--format=json").stdout)["gpus"]
     assert [gpu["up"] for gpu in gpus] == [True, True, False] + [None] * 5

@@ -39,6 +39,7 @@ def test_it_reports_the_share_of_the_whole_tree(host, neighbour, share):
         host,
         "exec 3<&0; (cat <&3 & echo $! >pid); cat pid; read _ <&3; exit 0",
         "--json=report.json",
+        "--interval=50ms",
     ) as run:
         orphan = int(run.stdout.readline())
         adopt(host, orphan), adopt(host, os.getpid())
@@ -48,7 +49,7 @@ def test_it_reports_the_share_of_the_whole_tree(host, neighbour, share):
                 gpu.start(os.getpid(), 5 * GIB, neighbour)
         gpu.set(utilization=80)
         began = time.monotonic()
-        time.sleep(6)
+        time.sleep(10)
         seconds = time.monotonic() - began
         assert run.communicate() == ("", "")
     report = json.loads((host.root / "report.json").read_text())

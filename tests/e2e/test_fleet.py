@@ -144,7 +144,7 @@ def recorded(server, name, by="user", step="1m"):
 
 
 def test_the_recorded_totals_are_what_the_test_put_in(host, prometheus):
-    """One long job, and six that are shorter than a scrape interval. Each is on three GPUs."""
+    """One long job, and ten that are shorter than a scrape interval. Each is on three GPUs."""
     gpus = host.nvidia(gpus=4).gpus
     for gpu in gpus:
         gpu.set(power_mw=300_000, utilization=50)
@@ -164,12 +164,15 @@ def test_the_recorded_totals_are_what_the_test_put_in(host, prometheus):
             gpu.end(pid)
         return time.monotonic() - began
 
-    truth = {"61001": run(100, 61001, 14), "61002": sum(run(200 + n, 61002, 3) for n in range(6))}
-    time.sleep(4 * 3)
+    truth = {
+        "61001": run(100, 61001, 25),
+        "61002": sum(run(200 + n, 61002, 3.5) for n in range(10)),
+    }
+    time.sleep(4 * 4)  # a scrape, and the steps that cover it
     for name, rate in (("held_hours", 3), ("busy_hours", 1), ("idle_hours", 1), ("kwh", 900)):
         expected = {user: approx(rate * seconds, rel=0.01) for user, seconds in truth.items()}
         assert recorded(server, f"team:gpu_{name}") == expected
-    assert len(recorded(server, "workload:gpu_held_hours", by="slurm_job")) == 7
+    assert len(recorded(server, "workload:gpu_held_hours", by="slurm_job")) == 11
     whole, rest = (
         recorded(server, f"cluster:gpu_{name}", by="job")[None]
         for name in ("kwh", "unattributed_kwh")

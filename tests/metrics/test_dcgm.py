@@ -182,13 +182,12 @@ def test_a_counters_file_chooses_the_fields(host, content):
     assert line.endswith("fields=DCGM_FI_DEV_NVSWITCH_TEMPERATURE_CURRENT")
 
 
-def test_a_bad_counters_file_is_refused(host):
-    write(host.root / "counters.csv", COUNTERS + "GPU_UTIL, gauge, x\n")
+@pytest.mark.parametrize(("before", "line"), [(COUNTERS, 10), ("Field, Type, Help\n", 2)])
+def test_a_bad_counters_file_is_refused(host, before, line):
+    write(host.root / "counters.csv", before + "GPU_UTIL, gauge, x\n")
     result = host.run("-f", "counters.csv")
-    assert (result.returncode, "counters.csv:10: expected a DCGM field name" in result.stderr) == (
-        2,
-        True,
-    )
+    assert result.returncode == 2
+    assert f"counters.csv:{line}: expected a DCGM field name" in result.stderr
 
 
 def settings(host, file="", **variables):

@@ -172,8 +172,6 @@ static nvmlReturn_t read_field(unsigned gpu, nvmlFieldValue_t *field) {
     if (field->fieldId == NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION)
         return read_energy(gpu, &field->value.ullVal);
     if (field->fieldId == NVML_FI_DEV_POWER_INSTANT) entry = find("power_mw", gpu, 0, 0);
-    if (field->fieldId == NVML_FI_DEV_POWER_CURRENT_LIMIT)
-        entry = find("power_limit_mw", gpu, 0, 0);
     if (!entry) return NVML_ERROR_NOT_SUPPORTED;
     field->valueType = entry->tag - 1;
     field->value.ullVal = entry->value;

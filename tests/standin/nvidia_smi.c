@@ -1,7 +1,7 @@
 /* What the real nvidia-smi 535 needs beyond nvml.h: a table of private functions, whose first
- * word is its size. It lists compute processes through one of them. */
+ * word is its size. It gets the compute processes and the enforced power limit that way. */
 
-enum { TABLE_SLOTS = 300, LIST_COMPUTE_PROCESSES = 213 };
+enum { TABLE_SLOTS = 300, POWER_LIMIT = 108, LIST_COMPUTE_PROCESSES = 213 };
 
 typedef struct {
     unsigned pid;
@@ -31,6 +31,7 @@ nvmlReturn_t nvmlInternalGetExportTable(const void **out, const void *id) {
     for (unsigned slot = 1; slot < TABLE_SLOTS; slot++) table[slot] = not_supported;
     table[0] = (void *)sizeof table;
     table[LIST_COMPUTE_PROCESSES] = list_named;
+    table[POWER_LIMIT] = nvmlDeviceGetEnforcedPowerLimit;
     *out = table;
     return NVML_SUCCESS;
 }

@@ -18,7 +18,6 @@ import pynvml as nv
 from exporter import text
 
 Handle = Any
-NO_INSTANCE = 0xFFFFFFFF
 UNKNOWN_32 = 0xFFFFFFFF
 UNKNOWN_64 = 0xFFFFFFFFFFFFFFFF
 
