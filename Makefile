@@ -18,8 +18,9 @@ run: .venv/.product
 	@if $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
 		exec $(BIN)/gpu-exporter serve; \
 	else \
-		echo "No GPU here, so this is the simulated node: http://127.0.0.1:9450" >&2; \
-		exec $(BIN)/gpu-exporter serve --backend simulated --web.listen-address 127.0.0.1:9450; \
+		address=$${GPU_EXPORTER_WEB_LISTEN_ADDRESS:-127.0.0.1:9450}; \
+		echo "No GPU here, so this is the simulated node: http://$$address" >&2; \
+		exec $(BIN)/gpu-exporter serve --backend simulated --web.listen-address $$address; \
 	fi
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.

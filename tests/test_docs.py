@@ -113,7 +113,9 @@ def test_every_python_example(host, source):
 
 def test_every_config_example(tmp_path):
     examples = [
-        block for block in docs.blocks("yaml") if not block.startswith(("apiVersion", "# web.yaml"))
+        block
+        for block in docs.blocks("yaml")
+        if not block.startswith(("apiVersion", "# web.yaml", "# prometheus.yaml"))
     ]
     assert len(examples) >= 3
     for example in examples:

@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 def read_counters_file(path: str) -> list[str]:
     """The field names in the first column. Types and help texts are ours."""
-    names = []
+    names: list[str] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         name, *rest = (cell.strip(' "') for cell in re.split(r"[,;\t]", line.strip()))
         is_heading = not names and not {"gauge", "counter", "label"} & set(rest)

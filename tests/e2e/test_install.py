@@ -43,6 +43,17 @@ def test_pip_install(host, source):
     assert list(venv.glob("lib/*/site-packages/exporter/py.typed"))
 
 
+def test_make_run_in_a_fresh_clone(host):
+    run("git", "clone", ROOT, host.root / "clone")
+    make = ["make", "-C", host.root / "clone", f"PYTHON={sys.executable}"]
+    run(*make, ".venv/.product")  # apart, so that a slow download is no failure to start
+    without = host.start([*make, "run"])
+    assert "No GPU here" in without.log
+    without.until(lambda scrape: len(scrape.all("gpu_info", backend="simulated")) == 8)
+    host.nvidia()
+    host.start([*make, "run"]).until(lambda s: len(s.all("gpu_info", backend="nvml")) == 2)
+
+
 def test_the_dockerfiles_install_steps(host):
     text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
     build = text.split("\nFROM ")[1].replace("/opt/gpu-exporter", str(host.root / "opt"))
