@@ -1,4 +1,4 @@
-"""Kernel files, and process controls that the standard library lacks."""
+"""Kernel files, the node's name, and process controls that the standard library lacks."""
 
 from __future__ import annotations
 
@@ -22,6 +22,11 @@ def die_with_parent(parent: int) -> None:
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def node_name() -> str:
+    """In a pod the host name is the pod's, so the name that Kubernetes passes in comes first."""
+    return os.environ.get("NODE_NAME") or os.uname().nodename
 
 
 def read_file(path: str) -> str:

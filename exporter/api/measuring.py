@@ -89,7 +89,6 @@ class Recorder:
         self._origin: float | None = None
         self._spans: dict[str, tuple[float, float]] = {}
         self._peaks: dict[tuple[str, bool], int | None] = {}  # by UUID, and whether the tree's
-        self._watched: set[str] = set()
 
     def start(self) -> None:
         try:
@@ -107,11 +106,10 @@ class Recorder:
         snapshot = self._monitor.snapshot()
         for gpu in snapshot.gpus:
             if reading := poll.readings.get(gpu.uuid):
-                self._watched.add(gpu.uuid)
                 self._note(gpu, reading.time)
-            elif gpu.error and gpu.uuid in self._watched and not self.failure:
+            elif gpu.error and gpu.uuid in self._spans and not self.failure:
                 self.failure = f"GPU {gpu.index} went down: {gpu.error}"
-        watched = [gpu for gpu in snapshot.gpus if gpu.uuid in self._watched]
+        watched = [gpu for gpu in snapshot.gpus if gpu.uuid in self._spans]
         memory = _total(self._memory(gpu, self._by_tree) for gpu in watched)
         self.result.memory_peak_bytes = _higher(self.result.memory_peak_bytes, memory)
 

@@ -86,8 +86,7 @@ def _uses(lives: Iterable[Life]) -> dict[str, dict[Party, _Use]]:
         use.memory = None if memory is None or use.memory is None else use.memory + memory
         if (identity.command or process.command).startswith(_MPS_SERVER):
             # The driver charges it with its clients' work, so no figure on this GPU can be used.
-            for other in by_party.values():
-                other.utilization = None
+            use.utilization = None
             continue
         use.only_serves_mps = False
         use.utilization = (

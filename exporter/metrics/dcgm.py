@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from exporter.config import ConfigError
 from exporter.config.files import read_text
 from exporter.config.schema import Metrics
 from exporter.config.values import shown
+from exporter.linux import node_name
 from exporter.metrics import dcgm_fields
 from exporter.metrics.dcgm_fields import (
     CLASSIC_UNITS,
@@ -70,7 +70,7 @@ class Dcgm:
                 name = field.classic if generation == "dcgm-classic" else field.new
                 if name and (generation in field.default_in if listed is None else field in chosen):
                     self.fields[PREFIX + name] = field
-        host = os.environ.get("NODE_NAME") or os.uname().nodename
+        host = node_name()
         self._host = {settings.dcgm.host_label: host} if settings.dcgm.host_label else {}
 
     def families(self, snapshot: Snapshot, wanted: Callable[[str], bool]) -> Iterator[Family]:

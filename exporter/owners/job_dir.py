@@ -11,7 +11,7 @@ import re
 
 from exporter.model.ownership import Allocation, Owner, SlurmJob
 from exporter.owners.device_ids import parse_device_id
-from exporter.owners.source import Grants, SourceError
+from exporter.owners.source import Grants, unreadable
 from exporter.text import printable
 
 _MAX_BYTES = 1 << 16
@@ -23,8 +23,7 @@ def read(folder: str) -> Grants:
         files = sorted((entry.name, entry.path) for entry in os.scandir(folder) if entry.is_file())
         return _parse({name: _lines(path) for name, path in files if _device(name)})
     except OSError as error:
-        reason = "denied" if isinstance(error, PermissionError) else "unavailable"
-        raise SourceError(reason, f"{error.filename}: {error.strerror}") from None
+        raise unreadable(error) from None
 
 
 def _lines(path: str) -> list[str]:

@@ -10,7 +10,7 @@ from exporter.model.ownership import Allocation
 from exporter.model.readings import Fault
 from exporter.owners import cgroups, pod_resources
 from exporter.owners.pod_logs import PodLogs
-from exporter.owners.source import Grants, SourceError
+from exporter.owners.source import Grants, unreadable
 
 
 class Kubelet:
@@ -25,8 +25,7 @@ class Kubelet:
         try:
             os.stat(self._socket_path)
         except OSError as error:
-            reason = "denied" if isinstance(error, PermissionError) else "unavailable"
-            raise SourceError(reason, f"{self._socket_path}: {error.strerror}") from None
+            raise unreadable(error) from None
         from exporter.owners.kubelet_client import ask
 
         replies = ask(self._socket_path)

@@ -29,6 +29,11 @@ class SourceError(Exception):
         self.reason = reason
 
 
+def unreadable(error: OSError) -> SourceError:
+    reason = "denied" if isinstance(error, PermissionError) else "unavailable"
+    return SourceError(reason, f"{error.filename}: {error.strerror}")
+
+
 class Source:
     def __init__(
         self,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from exporter import __version__, display
+from exporter.linux import node_name
 from exporter.model.snapshot import Gpu, Process, Snapshot, Workload
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
@@ -41,7 +41,7 @@ th { border-bottom: 1px solid var(--line) }
 
 
 def render(snapshot: Snapshot) -> str:
-    host = escape(os.environ.get("NODE_NAME") or os.uname().nodename)
+    host = escape(node_name())
     notices = display.faults(snapshot)
     if snapshot.driver_released:
         notices.append("The driver is released. SIGUSR2 takes it again.")
