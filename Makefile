@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.development
 
-.PHONY: run test e2e lint format generate tools soak bench bench-fleet clean
+.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet clean
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -43,6 +43,12 @@ format: $(VENV)
 
 generate: $(VENV)
 	$(BIN)/python -m generate
+
+golden: $(VENV)
+	REFRESH_GOLDEN=1 $(BIN)/pytest --quiet tests/release/test_golden.py
+
+record-release: $(VENV)
+	$(BIN)/python -m generate.contract
 
 tools: $(VENV)
 	.ci/install-tools

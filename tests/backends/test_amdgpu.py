@@ -143,3 +143,13 @@ def test_the_capture_of_a_real_sysfs(host):
     assert {name: scrape.get(f"gpu_{name}") for name in expected} == expected
     assert scrape.by("clock", "gpu_clock_hertz") == {"graphics": 852e6, "memory": 167e6}
     assert scrape.by("clock", "gpu_clock_max_hertz") == {"graphics": 1630e6, "memory": 945e6}
+
+
+def test_a_power_of_0_is_no_reading(host):
+    """No card that answers draws nothing. The driver says 0 where it has no figure."""
+    nothing = dict.fromkeys(("hwmon/hwmon4/power1_average", "hwmon/hwmon4/power1_input"), 0)
+    Card(host, 0, bus=0x41, files=nothing)
+    Card(host, 1, bus=0x42, files={"hwmon/hwmon4/power1_average": 0})
+    scrape = host.serve(backend="amdgpu").after_polls()
+    assert scrape.by("gpu", "gpu_power_watts") == {"1": 600}
+    assert list(scrape.by("gpu", "gpu_energy_joules_total")) == ["1"]
