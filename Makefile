@@ -25,7 +25,7 @@ run: .venv/.product
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.
 test: $(VENV)
-	$(BIN)/pytest --quiet -n 4 --dist worksteal --ignore tests/e2e
+	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e
 
 e2e: $(VENV)
 	@test -e .tools/bin/helm && test -e $(BIN)/playwright || \

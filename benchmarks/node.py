@@ -5,6 +5,7 @@ import gzip
 import http.client
 import os
 import random
+import socket
 import subprocess
 import sys
 import tempfile
@@ -184,6 +185,22 @@ def keep_changing(gpus, done):
             gpu.change(dice.choice(list(gpu.processes)), memory=load << 20, utilization=load % 9)
 
 
+def with_clients_that_never_read(host, environment, clients=209):
+    """The highest PSS while they ask for the JSON, one after another over ten seconds."""
+    daemon = host.start([COMMAND], environment)
+    daemon.after_polls()
+    highest = 0
+    with contextlib.ExitStack() as stack:
+        for number in range(clients):
+            client = stack.enter_context(socket.create_connection((daemon.host, daemon.port)))
+            client.sendall(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")
+            time.sleep(10 / clients)
+            if number % 20 == 8:
+                highest = max(highest, memory_mib(*family(daemon.pid)))
+    daemon.stop()
+    return highest
+
+
 def compare(title, host, environment, pss_limit):
     we, they = ours(host, environment), peer(host, environment)
     rows, met = [], we.pss_mib <= pss_limit
@@ -212,6 +229,9 @@ def main():
         for heading, name, _ in ROWS
     ]
     print_table(["ours alone", *scaled], rows)
+    with node(640) as host:
+        pss = with_clients_that_never_read(host, real_procfs)
+    print(f"640 processes each, and 209 clients that never read the JSON: {pss:.0f} MiB\n")
     if has_nvidia_gpu():
         with node(0) as host:
             real = real_procfs | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH")}

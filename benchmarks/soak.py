@@ -1,6 +1,7 @@
 """`make soak`: 100,000 processes come and go at the shortest interval, with random faults."""
 
 import contextlib
+import errno
 import os
 import random
 import signal
@@ -15,12 +16,14 @@ from statistics import median
 import pynvml as nv
 
 from benchmarks.usage import count, memory_mib, print_table
-from tests.standin import CRASH, GIB, HANG
+from tests.standin import CRASH, GIB, HANG, slow
 from tests.support.host import Host
+from tests.support.kubelet import Kubelet
+from tests.support.sources import SOURCES, FullHost, sources_down, sources_up
 
 PROCESSES = int(os.environ.get("SOAK_PROCESSES", 100_000))
 PER_SECOND = 200
-FAULTS = (HANG, CRASH, nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_UNKNOWN)
+FAULTS = (HANG, CRASH, nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_UNKNOWN, slow(30))
 SLURM = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0\n"
 
 
@@ -31,6 +34,7 @@ class Scraper(threading.Thread):
         super().__init__(daemon=True)
         self.exporter, self.done = daemon, threading.Event()
         self.rows, self.failures, self.slowest = [], [], 0.0
+        self.seen_down, self.may_fail = set(), False
 
     def run(self):
         counters = {}
@@ -38,13 +42,15 @@ class Scraper(threading.Thread):
             try:
                 counters = self._check(counters)
             except Exception as error:
-                self.failures.append(repr(error))
+                if not self.may_fail:
+                    self.failures.append(repr(error))
 
     def _check(self, before):
         began = time.monotonic()
         self.exporter.request("/metrics")
         self.slowest = max(self.slowest, time.monotonic() - began)
         scrape = self.exporter.scrape()
+        self.seen_down |= sources_down(scrape)
         starts = {
             tuple(s.labels.values()): s.value for s in scrape.all("gpu_workload_start_time_seconds")
         }
@@ -71,12 +77,24 @@ class Scraper(threading.Thread):
         return counters
 
 
-def strike(dice, node, daemon):
-    """Cause one fault, and return its name."""
+def strike(dice, full, daemon):
+    """Cause one fault of the GPUs, and one of the host."""
+    node = full.node
     gpu = dice.choice(node.gpus)
-    kind = dice.choice(["GPU"] * 5 + ["field", "energy reset", "worker killed", "driver"])
-    if kind == "GPU":
-        gpu.fail(dice.choice(FAULTS))
+    host_fault = dice.choice([*SOURCES, *SOURCES, "threads", "memory", "config"])
+    if host_fault in SOURCES:
+        full.strike(host_fault, dice.choice([HANG, errno.EIO]))
+    elif host_fault == "threads":
+        full.libc.limit_threads(count(daemon.pid, "task") + 2)
+    elif host_fault == "memory":
+        full.libc.limit_allocations(60_000)
+    else:
+        full.libc.fail_files(full.host.config_path, HANG)
+        daemon.signal(signal.SIGHUP)
+    kind = dice.choice(["GPUs"] * 5 + ["field", "energy reset", "worker killed", "driver"])
+    if kind == "GPUs":
+        for each in dice.sample(node.gpus, dice.choice([1, 1, 2, 5])):
+            each.fail(dice.choice(FAULTS))
     elif kind == "field":
         gpu.fail(nv.NVML_ERROR_UNKNOWN, "nvmlDeviceGetPowerUsage")
     elif kind == "energy reset":
@@ -87,12 +105,12 @@ def strike(dice, node, daemon):
         for worker in daemon.workers()[:1]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGKILL)
-    return kind
+    return host_fault, kind
 
 
-def churn(host, daemon):
+def churn(full, daemon, scraper):
     """Every tenth process starts a new Slurm job. Pids wrap, so they are used again."""
-    dice, node = random.Random(1), host.node
+    dice, host, node = random.Random(1), full.host, full.node
     alive, faults = deque(), []
     began = time.monotonic()
     for number in range(PROCESSES):
@@ -107,9 +125,10 @@ def churn(host, daemon):
             gpu.end(pid)
             host.exit(pid)
         if number % (10 * PER_SECOND) == 0:
-            faults.append(strike(dice, node, daemon))
-        elif number % (10 * PER_SECOND) == 2 * PER_SECOND:
-            for each in (node, *node.gpus):
+            faults += strike(dice, full, daemon)
+            scraper.may_fail = "memory" in faults[-2:]
+        elif number % (10 * PER_SECOND) == 4 * PER_SECOND:
+            for each in (full, *node.gpus):
                 each.recover()
         time.sleep(max(began + number / PER_SECOND - time.monotonic(), 0))
     return faults, time.monotonic() - began
@@ -117,18 +136,19 @@ def churn(host, daemon):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Host(Path(folder))) as host:
-        for gpu in host.nvidia(gpus=8).gpus:
+        full = FullHost(host, host.stop_later(Kubelet(host.kubelet_socket)), gpus=8)
+        for gpu in full.node.gpus:
             gpu.set(accounting_mode=1, utilization=70, power_mw=400_000)
         short = {"keep_ended": "3s"}
-        daemon = host.serve(interval="50ms", timeout="1s", processes=short, workloads=short)
+        daemon = full.serve(interval="50ms", timeout="1s", processes=short, workloads=short)
         scraper = Scraper(daemon)
         scraper.start()
-        faults, seconds = churn(host, daemon)
+        faults, seconds = churn(full, daemon, scraper)
         scraper.done.set()
         scraper.join()
-        for each in (host.node, *host.node.gpus):
+        for each in (full, *host.node.gpus):
             each.recover()
-        last = daemon.until(lambda scrape: scrape.total("gpu_up") == 8, seconds=30)
+        last = daemon.until(lambda s: s.total("gpu_up") == 8 and sources_up(s) >= set(SOURCES), 60)
         lines = len(daemon.log.splitlines())
 
     # The first quarter fills the windows in which ended things are kept.
@@ -144,6 +164,7 @@ def main():
     ended = last.total("gpu_processes_ended_total")
     print(f"{PROCESSES} processes in {seconds:.0f} s, of which {ended:.0f} were counted as ended")
     print(f"{len(faults)} faults, {lines} log lines")
+    print(f"sources seen down: {', '.join(sorted(scraper.seen_down))}")
     print(f"{len(scraper.rows)} scrapes, the slowest {scraper.slowest * 1e3:.0f} ms")
     print(*scraper.failures[:20] or ["Everything stayed flat, and no counter fell."], sep="\n")
     return bool(scraper.failures)

@@ -8,7 +8,7 @@ backend: auto
 # Time between polls, at least 50ms. null is 1s, or 5s for nvidia-smi and rocm-smi.
 interval: null
 
-# Limit on one GPU's read or one tool call. null is 3s, or 10s for a tool.
+# Limit on one call to a driver or a tool. null is 3s, or 10s for a tool.
 timeout: null
 
 # Exit with status 1 once no backend has worked for this long.
@@ -56,14 +56,14 @@ metrics:
     collectors_file: null
 
 paths:
-  # Where procfs is mounted.
-  procfs: /proc
-  # Where the host's sysfs is mounted.
-  sysfs: /sys
   # The tool's name or path.
   nvidia_smi: nvidia-smi
   # The tool's name or path. The default also finds hy-smi, and looks in /opt/rocm/bin.
   rocm_smi: rocm-smi
+  # Where procfs is mounted.
+  procfs: /proc
+  # Where the host's sysfs is mounted.
+  sysfs: /sys
   # The kubelet's pod-resources socket. null turns it off.
   kubelet_socket: /var/lib/kubelet/pod-resources/kubelet.sock
   # Holds pods/ and containers/, whose entries give pod names. null turns it off.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import logging
 import re
-import sys
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
+from exporter.log_writer import LogWriter
 from exporter.model.readings import Fault
 from exporter.text import printable
 
@@ -49,12 +49,30 @@ def _quote(value: str) -> str:
     return value if _BARE.fullmatch(value) else json.dumps(printable(value), ensure_ascii=False)
 
 
+def _writer() -> LogWriter | None:
+    return next((handler for handler in log.handlers if isinstance(handler, LogWriter)), None)
+
+
 def configure(level: str, style: str) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(as_json=style == "json"))
-    log.handlers = [handler]
+    """Log to stderr from now on."""
+    writer = _writer() or LogWriter(2)
+    writer.setFormatter(_Formatter(as_json=style == "json"))
+    log.handlers = [writer]
     log.setLevel(level.upper())
     log.propagate = False
+
+
+def is_up() -> bool | None:
+    return writer.is_up() if (writer := _writer()) else None
+
+
+def lines_dropped() -> int:
+    return writer.dropped if (writer := _writer()) else 0
+
+
+def flush(seconds: float) -> None:
+    if writer := _writer():
+        writer.drain(seconds)
 
 
 @dataclass
@@ -71,13 +89,16 @@ class Problems:
     One that returns within a minute is flapping, and counts as cleared only after a quiet minute.
     """
 
-    def __init__(self, level: int = logging.WARNING) -> None:
+    def __init__(
+        self, level: int = logging.WARNING, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._clock = clock
         self._level = level
         self._episodes: dict[Hashable, _Episode] = {}
 
     def update(self, faults: Mapping[str, Fault], *, complete: bool = True) -> None:
         """Take the present faults by subject. If `complete`, all other subjects are well."""
-        now = time.monotonic()
+        now = self._clock()
         for subject, fault in faults.items():
             episode = self._episodes.setdefault(subject, _Episode(now))
             if episode.cleared:

@@ -1,57 +1,72 @@
-"""Joins polls, owners and the ledger into snapshots. The daemon and every command run on this."""
+"""Starts, stops and joins the parts. The daemon and every command run on this."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import queue
 import threading
 import time
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Collection
+from typing import Any, Protocol
 
-from exporter import selection
-from exporter.backends import BACKENDS, chains
+from exporter import logs, selection
 from exporter.backends.base import Settings
-from exporter.backends.presence import PciBus
+from exporter.bookkeeper import Bookkeeper, HostState
 from exporter.config import Config
-from exporter.ledger import Ledger, Rules
-from exporter.logs import Problems
+from exporter.ledger import Rules
+from exporter.logs import log
+from exporter.loops import Loop, Loops
 from exporter.model.ownership import Ownership
-from exporter.model.readings import Fault, Identity, Poll
-from exporter.model.snapshot import BackendStatus, Snapshot
+from exporter.model.readings import Identity, Poll
+from exporter.model.snapshot import Snapshot
 from exporter.owners import HostOwners
-from exporter.polling.child import Unkillable
-from exporter.polling.status import Status
+from exporter.pci import PciBus
 from exporter.polling.supervisor import Supervisor
+from exporter.polling.triage import Triage
+from exporter.polling.unkillable import DYING_SECONDS, Unkillable
+from exporter.sources import ErrorCounts, Feed, Source
+from exporter.vendors import BACKENDS, VENDORS, chains
+from exporter.waiting import Alarm
 
 _STOP_SECONDS = 1.0
+_TICK_SECONDS = 1.1  # a little over the usual interval, so that the polls are the only wake-ups
+_PCI_SECONDS = 15.0
+_QUEUED_POLLS = 8
 
 
 class Owners(Protocol):
-    def ownership(self, vendor: str, pids: Iterable[int], complete: bool) -> Ownership: ...
+    """None of these may wait for more than a moment."""
 
-    def wait_for_schedulers(self, seconds: float) -> None: ...
+    def ownership(self, vendor: str, pids: Collection[int], complete: bool) -> Ownership: ...
+
+    def tick(self, now: float) -> float:
+        """Start the reads that are due, and return when the next is."""
+
+    def sources_up(self) -> dict[str, bool]: ...
+
+    def wait_until_tried(self, seconds: float) -> None: ...
 
     def stop(self) -> None: ...
 
 
 def backend_settings(config: Config, usage_only: bool = False) -> dict[str, tuple[Settings, ...]]:
     """The backends to try, by vendor."""
-    tools = {"nvidia-smi": config.paths.nvidia_smi, "rocm-smi": config.paths.rocm_smi}
     return {
         vendor: tuple(
             Settings(
-                backend=name,
-                interval=config.interval or BACKENDS[name].interval,
-                timeout=config.timeout or BACKENDS[name].timeout,
+                backend=spec.name,
+                interval=config.interval or spec.interval,
+                timeout=config.timeout or spec.timeout,
                 procfs=config.paths.procfs,
                 sysfs=config.paths.sysfs,
-                tool=tools.get(name, ""),
+                tool=getattr(config.paths, spec.tool.key) if spec.tool else "",
                 selection=selection.resolve(config.gpus, vendor, os.environ),
                 enable_accounting=config.processes.enable_accounting,
                 usage_only=usage_only,
                 seed=config.simulated.seed,
             )
-            for name in names
+            for spec in (BACKENDS[name] for name in names)
         )
         for vendor, names in chains(config.backend).items()
     }
@@ -74,66 +89,64 @@ class Monitor:
         self,
         config: Config,
         *,
-        owners: Owners | None = None,
+        owners: Callable[[ErrorCounts], Owners] | None = None,
         usage_only: bool = False,
-        on_poll: Callable[[Poll], None] | None = None,
     ) -> None:
+        self.errors = ErrorCounts()
+        self.loops = Loops(self.errors.add)
+        self.books = Bookkeeper(_rules(config), self.errors)
+        self.feeds: list[Feed[Any]] = []
+        """Others' feeds, which are watched for a hang and shown in the snapshot."""
         self._config = config
         self._usage_only = usage_only
-        self._on_poll = on_poll
-        self._changed = threading.Condition()
-        self._ledger = Ledger(_rules(config))
-        self._status = Status()
-        self._owners = owners or self._host_owners(config)
-        self._sources_up: dict[str, bool] = {}
-        self._bus = PciBus(config.paths.sysfs)
-        self._pci_devices: dict[str, int] = {}
+        self._owners = owners(self.errors) if owners else self._host_owners(config)
+        self._bus = self._pci_bus(config)
         self._unkillable = Unkillable()
+        self._triage: dict[str, Triage] = {}
         self._supervisors: list[Supervisor] = []
-        self._tried: set[str] = set()
-        self._finished: dict[str, float] = {}  # by vendor: when its last whole poll began
-        self._problems = Problems()
-        self._ready = False
+        self._polls: queue.Queue[tuple[Poll, Alarm] | None] = queue.Queue(_QUEUED_POLLS)
+        self._stop = Alarm()
+        self._booking: Loop | None = None
+        self._host_lock = threading.Lock()
         self._released = False
-        self._reload_ok = True
-        self._last_worked = time.monotonic()
-        self._snapshot: Snapshot | None = None
-        self._snapshot_expires = 0.0
+        self._reload_succeeded = True
 
     def _host_owners(self, config: Config) -> HostOwners:
-        schedulers = config.workloads.enabled and config.backend != ("simulated",)
-        return HostOwners(config.paths, schedulers, self._count_error)
+        on_host = any(VENDORS[vendor].is_on_host for vendor in chains(config.backend))
+        return HostOwners(config.paths, config.workloads.enabled and on_host, self.errors)
 
-    def start(self, wait_for_schedulers: float = 0.0) -> None:
+    def _pci_bus(self, config: Config) -> Feed[dict[str, int]]:
+        source = Source("pci_bus", "GPUs on the PCI bus are not counted", self.errors, True)
+        return Feed(source, PciBus(config.paths.sysfs).count, _PCI_SECONDS)
+
+    def start(self, wait_for_owners: float = 0.0) -> None:
         """Take the driver, unless it is taken."""
         if self._supervisors:
             return
-        self._owners.wait_for_schedulers(wait_for_schedulers)
-        candidates = backend_settings(self._config, self._usage_only)
-        auto = "auto" in self._config.backend
-        on_bus = self._bus.counts()
-        with self._changed:
-            self._ledger.keep_vendors(candidates)
-            names = {settings.backend for chain in candidates.values() for settings in chain}
-            self._status.configure(self._config.backend, names)
-            self._released, self._snapshot, self._last_worked = False, None, time.monotonic()
-            self._tried, self._finished = set(), {}
-            self._supervisors = [
-                Supervisor(
-                    chain,
-                    self,
-                    self._unkillable,
-                    self._ledger.identities(vendor),
-                    optional=auto and vendor not in on_bus,
-                )
-                for vendor, chain in candidates.items()
-            ]
-            for supervisor in self._supervisors:
-                supervisor.start()
+        self._bus.wait_until_tried(wait_for_owners / 2)
+        self._owners.wait_until_tried(wait_for_owners)
+        config, on_bus = self._config, self._bus.current() or {}
+        auto = "auto" in config.backend
+        asked_for = "" if config.gpus == ("all",) else ", ".join(config.gpus)
+        self.books.open(chains(config.backend), auto, asked_for)
+        self._released = False
+        self._booking = self._booking or self.loops.start("books", self._keep_books, self._stop)
+        self._supervisors = [
+            Supervisor(
+                chain,
+                self,
+                self._unkillable,
+                self._triage.setdefault(vendor, Triage()),
+                self.books.identities(vendor),
+                optional=auto and vendor not in on_bus,
+            )
+            for vendor, chain in backend_settings(config, self._usage_only).items()
+        ]
+        for supervisor in self._supervisors:
+            supervisor.start(self.loops)
 
     def _stop_polling(self) -> None:
-        with self._changed:
-            supervisors, self._supervisors = self._supervisors, []
+        supervisors, self._supervisors = self._supervisors, []
         for supervisor in supervisors:
             supervisor.stop()
         deadline = time.monotonic() + _STOP_SECONDS
@@ -141,150 +154,107 @@ class Monitor:
             supervisor.join(deadline)
 
     def stop(self) -> None:
-        self._owners.stop()
+        self._stop.ring()
+        with contextlib.suppress(queue.Full):
+            self._polls.put_nowait(None)
         self._stop_polling()
+        if self._booking:
+            self._booking.join(time.monotonic() + _STOP_SECONDS / 2)
+        self._owners.stop()
+        self._bus.stop()
 
     def release(self) -> None:
         """Let go of the driver until the next `start`."""
         self._stop_polling()
-        with self._changed:
-            self._ledger.release()
-            self._status.release()
-            self._released, self._snapshot = True, None
+        deadline = time.monotonic() + DYING_SECONDS
+        while self._unkillable and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if stuck := len(self._unkillable):
+            log.warning(f"the driver is not released while {stuck} killed workers are stuck in it")
+        self._released = True
+        self._note_host()
+        self.books.release()
 
     def reconfigure(self, config: Config) -> None:
         """Switch to a new config, and keep the books."""
-        before = self._config
+        before, self._config = self._config, config
         if (config.paths, config.workloads.enabled, config.backend) != (
             before.paths,
             before.workloads.enabled,
             before.backend,
         ):
-            owners = self._host_owners(config)
-            owners.wait_for_schedulers(0.5)
-            self._owners, owners_before = owners, self._owners
-            owners_before.stop()
-            self._bus = PciBus(config.paths.sysfs)
-        with self._changed:
-            self._config = config
-            self._ledger.rules = _rules(config)
-            self._snapshot = None
+            replaced = self._owners, self._bus
+            owners, bus = self._host_owners(config), self._pci_bus(config)
+            bus.wait_until_tried(0.25)
+            owners.wait_until_tried(0.5)
+            self._owners, self._bus = owners, bus
+            for each in replaced:
+                each.stop()
+        self.books.set_rules(_rules(config))
         if not self._released and backend_settings(config) != backend_settings(before):
             self._stop_polling()
             self.start()
 
     def record_reload(self, succeeded: bool) -> None:
-        with self._changed:
-            self._reload_ok, self._snapshot = succeeded, None
+        self._reload_succeeded = succeeded
+        self._note_host()
 
-    def polled(self, poll: Poll) -> None:
-        ownership = poll.ownership or Ownership()
-        if poll.vendor != "simulated":
-            lists = (
-                poll.unplaced,
-                *(reading.processes or () for reading in poll.readings.values()),
-            )
-            pids = {process.pid for processes in lists for process in processes}
-            ownership = self._owners.ownership(poll.vendor, pids, poll.complete)
-            self._pci_devices = self._bus.counts()
-        with self._changed:
-            if not self._supervisors:
-                return
-            now, wall = time.monotonic(), time.time()
-            if self._status.any_up:
-                self._last_worked = now
-            jumps = self._ledger.record(poll, ownership, now, wall)
-            self._status.record(poll, time.monotonic(), wall)
-            self._sources_up, self._snapshot = ownership.sources_up, None
-            self._tried.add(poll.vendor)
-            if poll.complete or poll.failures:
-                self._finished[poll.vendor] = poll.started or now
-            all_tried = len(self._tried) == len(self._supervisors)
-            self._ready |= all_tried
-            self._log(poll.backend, jumps, all_tried)
-            if self._on_poll:
-                self._on_poll(poll)
-            self._changed.notify_all()
-
-    def _log(self, backend: str, jumps: list[Identity], all_tried: bool) -> None:
-        faults = {}
-        for gpu in jumps:
-            self._status.count(backend, "impossible")
-            message = f"GPU {gpu.index} energy: dropped an impossible jump of the driver's counter"
-            faults[f"GPU {gpu.index} energy"] = Fault("impossible", message)
-        if all_tried and [status.name for status in self._status.backends(False)] == ["auto"]:
-            message = "no backend works, so there are no GPU metrics; see gpu-exporter doctor"
-            faults["auto"] = Fault("unavailable", message)
-        self._problems.update(faults)
+    def polled(self, poll: Poll, stop: Alarm) -> None:
+        """A full queue holds the supervisor back, so that no poll is lost."""
+        while not stop.has_rung:
+            with contextlib.suppress(queue.Full):
+                return self._polls.put((poll, stop), timeout=0.1)
+        return None
 
     def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
-        with self._changed:
-            self._ledger.xid(vendor, gpu, code, timestamp)
-            self._snapshot = None
+        self.books.xid(vendor, gpu, code, timestamp)
 
-    def _count_error(self, source: str, reason: str) -> None:
-        with self._changed:
-            self._status.count(source, reason)
+    def _keep_books(self) -> None:
+        while not self._stop.has_rung:
+            now = time.monotonic()
+            due = min(self._owners.tick(now), self._bus.tick(now), now + _TICK_SECONDS)
+            try:
+                item = self._polls.get(timeout=max(due - now, 0))
+            except queue.Empty:
+                item = None
+            if item is None:
+                self._note_host()
+            elif not item[1].has_rung:  # else its supervisor has been stopped since
+                ownership = item[0].ownership or self._ownership(item[0])
+                self._note_host()
+                self.books.record(item[0], ownership)
+
+    def _ownership(self, poll: Poll) -> Ownership:
+        lists = (poll.unplaced, *(reading.processes or () for reading in poll.readings.values()))
+        pids = {process.pid for processes in lists for process in processes}
+        has_all = poll.complete and len(poll.readings) + len(poll.down) >= len(poll.gpus)
+        return self._owners.ownership(poll.vendor, pids, has_all)
+
+    def _note_host(self) -> None:
+        for feed in self.feeds:
+            feed.watch()
+        with self._host_lock:
+            sources = (feed.source for feed in (self._bus, *self.feeds))
+            up = {source.name: source.up for source in sources} | {"log": logs.is_up()}
+            state = HostState(
+                pci_devices=self._bus.current() or {},
+                owner_sources_up=self._owners.sources_up(),
+                sources_up={name: works for name, works in up.items() if works is not None},
+                log_lines_dropped=logs.lines_dropped(),
+                holds_driver=self._released and bool(self._unkillable),
+                reload_succeeded=self._reload_succeeded,
+            )
+            self.books.note_host(state)
 
     def refresh(self, seconds: float, since: float | None = None) -> bool:
         """Wait for a whole poll begun after `since`; by default ask for one. False if none came."""
-        with self._changed:
-            polling = list(self._supervisors)
-            if since is None:
-                since = time.monotonic()
-                polling = [s for s in polling if self._ledger.identities(s.vendor)]
-                for supervisor in polling:
-                    supervisor.poll_now()
-            return self._changed.wait_for(
-                lambda: all(self._finished.get(s.vendor, -1) >= since for s in polling), seconds
-            )
-
-    def wait_until_tried(self, seconds: float) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: self._ready, seconds)
-
-    @property
-    def is_ready(self) -> bool:
-        return self._ready
-
-    @property
-    def is_healthy(self) -> bool:
-        return all(supervisor.is_turning for supervisor in self._supervisors)
-
-    def seconds_without_backend(self) -> float:
-        with self._changed:
-            working = self._released or self._status.any_up
-            return 0.0 if working else time.monotonic() - self._last_worked
+        polling = self._supervisors
+        if since is None:
+            since = time.monotonic()
+            polling = [s for s in polling if self.books.identities(s.vendor)]
+            for supervisor in polling:
+                supervisor.poll_now()
+        return self.books.wait_for_polls([s.vendor for s in polling], since, seconds)
 
     def snapshot(self) -> Snapshot:
-        """The node now. The same object is returned until something changes or grows stale."""
-        with self._changed:
-            now = time.monotonic()
-            if self._snapshot is None or now >= self._snapshot_expires:
-                self._snapshot_expires = self._ledger.withdraw_stale(now)
-                gpus = self._ledger.gpus()
-                backends = self._status.backends(self._released)
-                self._snapshot = Snapshot(
-                    timestamp_seconds=time.time(),
-                    error=None if gpus else self._why_no_gpus(backends),
-                    gpus=gpus,
-                    unplaced_processes=self._ledger.unplaced_processes(),
-                    slurm_jobs=self._ledger.jobs(),
-                    backends=backends,
-                    pci_devices=self._pci_devices,
-                    owner_source_up=self._sources_up,
-                    errors={source: dict(n) for source, n in self._status.errors.items()},
-                    driver_released=self._released,
-                    config_last_reload_successful=self._reload_ok,
-                )
-            return self._snapshot
-
-    def _why_no_gpus(self, backends: tuple[BackendStatus, ...]) -> str:
-        causes = [
-            b.error if b.name == "auto" else f"{b.name}: {b.error}" for b in backends if b.error
-        ]
-        if causes or not backends:
-            return "; ".join(filter(None, causes)) or "no backend has answered yet"
-        if self._config.gpus != ("all",):
-            return f"no GPU matches gpus: {', '.join(self._config.gpus)}"
-        return "the driver lists no GPU"
+        return self.books.snapshot()

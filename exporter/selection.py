@@ -7,6 +7,8 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from exporter.vendors import VENDORS
+
 
 class Selection(Struct, frozen=True):
     """Indices, and UUIDs or their beginnings in lower case. None selects every GPU."""
@@ -38,18 +40,17 @@ def resolve(gpus: tuple[str, ...], vendor: str, environ: Mapping[str, str]) -> S
         return Selection()
     if gpus != ("visible",):
         return Selection(tuple(entry.lower() for entry in gpus))
-    cuda = _entries(environ.get("CUDA_VISIBLE_DEVICES"))
-    if vendor != "amd":
-        return Selection(cuda)
-    # ROCR hides GPUs from the HIP runtime, whose own indices count within what is left.
-    outer = _entries(environ.get("ROCR_VISIBLE_DEVICES"))
-    inner = _entries(environ["HIP_VISIBLE_DEVICES"]) if "HIP_VISIBLE_DEVICES" in environ else cuda
-    if outer is None or inner is None:
-        return Selection(inner if outer is None else outer)
+    visible: tuple[str, ...] | None = None
+    for layer in VENDORS[vendor].visibility:
+        entries = _entries(next((environ[name] for name in layer if name in environ), None))
+        if entries is not None:
+            visible = entries if visible is None else _within(visible, entries)
+    return Selection(visible)
+
+
+def _within(outer: tuple[str, ...], inner: tuple[str, ...]) -> tuple[str, ...]:
     by_position = {str(position): entry for position, entry in enumerate(outer)}
-    return Selection(
-        tuple(by_position.get(e, e) for e in inner if e in by_position or not e.isdigit())
-    )
+    return tuple(by_position.get(e, e) for e in inner if e in by_position or not e.isdigit())
 
 
 def _entries(variable: str | None) -> tuple[str, ...] | None:

@@ -19,8 +19,10 @@ from exporter.metrics.catalogue import CATALOGUE, SCOPE_LABELS
 from exporter.metrics.dcgm import Dcgm
 from exporter.metrics.dcgm_fields import FIELDS, LABEL_FIELDS, PREFIX
 from exporter.metrics.exposition import Exposition
+from exporter.metrics.own_process import OwnProcess
 from exporter.model.readings import MigDevice, MigInstance
 from exporter.model.snapshot import Gpu, Snapshot, Workload
+from exporter.sources import ErrorCounts
 from generate.output import CHART, ROOT
 
 RELEASES = ROOT / "tests/release/recorded"
@@ -30,7 +32,11 @@ def _series():
     """The labels are part of the name: one more would break a user's join."""
     for metric in CATALOGUE:
         yield f"{metric.name}{{{','.join(sorted((*SCOPE_LABELS[metric.scope], *metric.labels)))}}}"
-    own = Exposition(Config()).render(Snapshot(timestamp_seconds=0)).decode()
+    own = (
+        Exposition(Config(), OwnProcess(ErrorCounts()).families)
+        .render(Snapshot(timestamp_seconds=0))
+        .decode()
+    )
     yield from re.findall(r"(?m)^process_\w+", own)
     yield from (PREFIX + name for field in FIELDS for name in (field.classic, field.new) if name)
 

@@ -82,8 +82,9 @@ class Recorder:
         self._config = with_value(config, "processes.enabled", False)
         self._by_tree = pid is not None
         self._keep_samples = keep_samples
-        owners = TreeOwners(config.paths.procfs, pid or -1)
-        self._monitor = Monitor(self._config, owners=owners, usage_only=True, on_poll=self._take)
+        owners = TreeOwners(config.paths, pid)
+        self._monitor = Monitor(self._config, owners=lambda errors: owners, usage_only=True)
+        self._monitor.books.subscribe(self._take)
         self._recording = False
         self._started = 0.0
         self._origin: float | None = None

@@ -11,6 +11,7 @@ from exporter.config.loader import Given
 from exporter.config.schema import with_value
 from exporter.model.snapshot import Snapshot
 from exporter.monitor import Monitor, backend_settings
+from exporter.polling.child import TIMEOUTS_PER_READ
 
 Choice = str | int | Iterable[str | int] | None
 
@@ -47,8 +48,10 @@ def first_snapshot(monitor: Monitor, config: Config) -> Snapshot:
     """Start polling, and wait for the GPUs that answer in time."""
     started = time.monotonic()
     monitor.start(SCHEDULER_WAIT_SECONDS)
-    monitor.wait_until_tried(4 * longest_timeout(config) + _WORKER_START_SECONDS)
-    # After a GPU has hung, a new worker reads the rest.
+    monitor.books.wait_until_ready(
+        TIMEOUTS_PER_READ * longest_timeout(config) + _WORKER_START_SECONDS
+    )
+    # If a GPU ended the first poll, only the next one is whole.
     monitor.refresh(_RESUME_SECONDS, since=started)
     return monitor.snapshot()
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection
 
+from exporter.config.schema import Paths
+from exporter.helpers import Helpers
 from exporter.model.ownership import Owner, Ownership, ProcessIdentity
+from exporter.owners.pids import PidTable
 from exporter.owners.procfs import Procfs
 
 TREE = Owner(user="this process tree")
@@ -15,23 +19,21 @@ _DEEPEST = 256
 class TreeOwners:
     """Takes the place of the host's owners, so that the ledger works out the tree's share."""
 
-    def __init__(self, procfs: str, root: int) -> None:
-        self._procfs = Procfs(procfs)
+    def __init__(self, paths: Paths, root: int | None) -> None:
+        self._procfs = Procfs(paths.procfs, paths.sysfs)
         self._root = root
-        self._known: dict[str, dict[int, ProcessIdentity]] = {}
+        self._table = PidTable(self._look_up)
 
-    def ownership(self, vendor: str, pids: Iterable[int], complete: bool) -> Ownership:
-        before = self._known.get(vendor, {})
-        found = {}
-        for pid in pids:
-            stat = self._procfs.stat(pid)
-            if stat and pid in before and before[pid].started == stat.started:
-                found[pid] = before[pid]  # it stays in the tree, even once its parent has gone
-            elif stat:
-                owner = TREE if self._descends(pid) else _OTHERS
-                found[pid] = ProcessIdentity(stat.started, stat.command, owner=owner)
-        self._known[vendor] = found if complete else before | found
-        return Ownership(processes=found, sees_all_pids=self._procfs.sees_host)
+    def ownership(self, vendor: str, pids: Collection[int], complete: bool) -> Ownership:
+        found = self._table.get(vendor, pids, complete) if self._root is not None else {}
+        return Ownership(processes=found, sees_all_pids=bool(self._procfs.sees_host))
+
+    def _look_up(self, pid: int, known: ProcessIdentity | None) -> ProcessIdentity | None:
+        stat = self._procfs.stat(pid)
+        if stat is None or (known and known.started == stat.started):
+            return stat and known  # it stays in the tree, even once its parent has gone
+        owner = TREE if self._descends(pid) else _OTHERS
+        return ProcessIdentity(stat.started, stat.command, owner=owner)
 
     def _descends(self, pid: int) -> bool:
         for _ in range(_DEEPEST):
@@ -43,8 +45,16 @@ class TreeOwners:
             pid = stat.parent
         return False
 
-    def wait_for_schedulers(self, seconds: float) -> None:
-        """It asks none."""
+    def tick(self, now: float) -> float:
+        return math.inf
+
+    def sources_up(self) -> dict[str, bool]:
+        return {}
+
+    def wait_until_tried(self, seconds: float) -> None:
+        helpers = Helpers("procfs")
+        helpers.run(self._procfs.find_namespace).wait(seconds)
+        helpers.stop()
 
     def stop(self) -> None:
-        """It runs nothing."""
+        self._table.stop()

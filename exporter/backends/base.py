@@ -5,16 +5,13 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from exporter.model.ownership import Ownership
-from exporter.model.readings import Identity, RunningProcess
+from exporter.model.readings import Fault, Fields, Identity, RunningProcess
 from exporter.selection import Selection
-
-Fields = dict[str, Any]
-"""Keyword arguments for a `Reading`, not yet checked for impossible values."""
 
 MAX_PID = 1 << 22
 ENABLE_ACCOUNTING = "nvidia-smi --persistence-mode=1 && nvidia-smi --accounting-mode=1"
@@ -41,9 +38,9 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class ReadError(Exception):
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, kind: str = "") -> None:
         super().__init__(message)
-        self.reason = reason
+        self.fault = Fault(reason, message, kind)
 
 
 class BackendError(ReadError):
@@ -67,21 +64,41 @@ class Link(Protocol):
     def xid(self, index: int, code: int) -> None:
         """Report an XID event. Any thread may call this."""
 
+    def waits_for_xids(self) -> None:
+        """Name the calling thread as the one that waits for events, so that a crash in it is
+        blamed on no GPU."""
+
+    def xid_watch(self, fault: Fault | None) -> None:
+        """Say in each scan whether events arrive."""
+
+    def progress(self) -> None:
+        """Say that a call has returned. The timeout counts from the last one."""
+
     def tool(self, group: int, running: bool) -> None:
         """Name a process group that has to die with this worker, or take it back."""
 
 
+class Request(Struct, frozen=True):
+    """Asks for one poll."""
+
+    skip: frozenset[int] = frozenset()
+    """These GPUs may hang, so nothing may touch them."""
+    only: int | None = None
+    """Touch no GPU but this one."""
+    xids: bool = False
+    """Wait for XID events."""
+
+
 class Backend(ABC):
+    """Several GPUs may be read at once, each by one thread, and while the next scan runs."""
+
     def __init__(self, settings: Settings, link: Link) -> None:
         self.settings = settings
         self.link = link
 
     @abstractmethod
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
-        """Start a poll, and list every GPU's index.
-
-        The GPUs in `skip` may hang, so nothing may touch them. With `only`, touch no other.
-        """
+    def scan(self, request: Request) -> Sequence[int]:
+        """Start a poll, and list every GPU's index."""
 
     @abstractmethod
     def identify(self, index: int) -> Identity: ...
@@ -103,13 +120,3 @@ def pci_address(text: str) -> str:
         r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])", text.strip().lower()
     )
     return f"{int(match[1], 16):04x}:{match[2]}" if match else ""
-
-
-def put(fields: Fields, path: Sequence[str], value: object) -> None:
-    """Store a value under a field and its label values, unless it is unknown."""
-    if value is None:
-        return
-    if len(path) > 1:
-        for key in path[:-1]:
-            fields = fields.setdefault(key, {})
-    fields[path[-1]] = value

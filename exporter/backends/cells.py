@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from exporter.text import printable
 
@@ -28,6 +29,10 @@ def number(cell: str, units: Units = PLAIN) -> float | None:
     if match is None or match[2] not in units:
         return None
     return round(float(match[1]) * units[match[2]], 9)
+
+
+ratio = partial(number, units=PERCENT)
+celsius = partial(number, units=CELSIUS)
 
 
 def whole(cell: str, units: Units = PLAIN) -> int | None:

@@ -2,111 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar, get_args, get_type_hints
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from exporter.backends.base import MAX_PID, Fields
-from exporter.model.readings import (
-    MAX_WATTS,
-    Accounting,
-    MigInstance,
-    Partition,
-    Reading,
-    RunningProcess,
-)
-
-_MAX_MEMORY = 1 << 46
-_MAX_COUNT = 1 << 62  # drivers say "unknown" with values near 2**63 and 2**64
+from exporter.backends.base import MAX_PID
+from exporter.model.ranges import MAX_MEMORY, Range
+from exporter.model.readings import Accounting, Fields, Reading, RunningProcess
 
 Dropped = Callable[[str, object], None]
+_S = TypeVar("_S", bound=Struct)
 
 
-def _bounds(name: str) -> tuple[float, float] | None:
-    """Find a field's range from its name, so that a new field is checked without being listed."""
-    by_name: dict[str, tuple[float, float]] = {
-        "fan_speed_ratio": (0, 3),
-        "power_limit_watts": (1, MAX_WATTS),
-        "performance_state": (0, 15),
-        "memory_total_bytes": (1, _MAX_MEMORY),
-        "clock_max_hertz": (1, 1e11),
-        "pcie_bytes": (0, (1 << 64) - 2),
-        "nvlink_bytes": (0, (1 << 64) - 2),
-        "driver_energy_joules": (0, 1e15),
-        "throttled_seconds": (0, 1e9),
-    }
-    by_ending: dict[str | tuple[str, ...], tuple[float, float]] = {
-        "_ratio": (0, 1),
-        "_watts": (0, MAX_WATTS),
-        "_celsius": (-60, 200),
-        "_hertz": (0, 1e11),
-        "_bytes": (0, _MAX_MEMORY),
-        "_per_second": (0, 1e14),
-        "_generation": (1, 16),
-        "_width": (1, 64),
-        ("_errors", "_rows", "_pages", "_replays"): (0, _MAX_COUNT),
-    }
-    return by_name.get(name) or next((b for e, b in by_ending.items() if name.endswith(e)), None)
+def _range(hint: object) -> Range | None:
+    if isinstance(hint, Range):
+        return hint
+    return next(filter(None, map(_range, get_args(hint))), None)
 
 
-_BOUNDS = {name: bounds for name in Reading.__struct_fields__ if (bounds := _bounds(name))}
+@cache
+def ranges(struct: type[Struct]) -> tuple[tuple[str, float, float], ...]:
+    """The name and the bounds of each field whose type has a range."""
+    hints = get_type_hints(struct, include_extras=True)
+    return tuple((name, *found) for name, hint in hints.items() if (found := _range(hint)))
 
 
 def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None = None) -> Reading:
     """`last` is this GPU's previous reading. What has not changed since needs no second look."""
     fields = _checked(fields, dropped, last)
-    total = fields.get("memory_total_bytes")
-    if total:
+    if total := fields.memory_total_bytes:
         for name in ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"):
-            if fields.get(name, 0) > total:
-                dropped(name, fields.pop(name))
-        if "memory_used_bytes" in fields:
-            fields["memory_used_ratio"] = fields["memory_used_bytes"] / total
-    if fields.get("processes"):
-        fields["processes"] = processes(fields["processes"], dropped)
-    if fields.get("ended"):
-        fields["ended"] = tuple(
-            _record(record, dropped) for record in fields["ended"] if 0 < record.pid <= MAX_PID
-        )
-    if fields.get("mig_instances"):
-        fields["mig_instances"] = tuple(
-            MigInstance(**_checked(instance, dropped)) for instance in fields["mig_instances"]
-        )
-    if partition := fields.get("partition"):
+            if (size := getattr(fields, name) or 0) > total:
+                dropped(name, size)
+                setattr(fields, name, None)
+        if fields.memory_used_bytes is not None:
+            fields.memory_used_ratio = fields.memory_used_bytes / total
+    if fields.processes:
+        fields.processes = processes(fields.processes, dropped)
+    fields.ended = tuple(_record(r, dropped) for r in fields.ended if 0 < r.pid <= MAX_PID)
+    fields.mig_instances = tuple(_checked(each, dropped) for each in fields.mig_instances)
+    if fields.partition:
         # The board's first partition reports these, so that one counts them when they are dropped.
-        draw = {
-            "power_watts": partition.board_power_watts,
-            "driver_energy_joules": partition.board_energy_joules,
-        }
-        draw = _checked(draw, lambda name, value: None)
-        fields["partition"] = Partition(
-            partition.count, draw.get("power_watts"), draw.get("driver_energy_joules")
-        )
-    fields.setdefault("time", time)
-    return Reading(**fields)
+        fields.partition = _checked(fields.partition, lambda name, value: None)
+    fields.time = fields.time or time
+    return Reading(**asdict(fields))
 
 
-def _checked(fields: Fields, dropped: Dropped, last: Reading | None = None) -> Fields:
-    kept = {}
-    for name, value in fields.items():
-        if value is None:
-            continue
-        bounds = _BOUNDS.get(name)
-        if bounds is None:
-            kept[name] = value
-        elif type(value) is dict:
-            unchanged = last is not None and getattr(last, name) == value
-            kept[name] = value if unchanged else _within(name, value, *bounds, dropped)
-        elif bounds[0] <= value <= bounds[1]:
-            kept[name] = value
-        else:
+def _checked(struct: _S, dropped: Dropped, last: Struct | None = None) -> _S:
+    """A copy without the values that are out of range."""
+    changes: dict[str, Any] = {}
+    for name, low, high in ranges(type(struct)):
+        value = getattr(struct, name)
+        if type(value) is dict:
+            if value and value != getattr(last, name, None):
+                changes[name] = _within(name, value, low, high, dropped)
+        elif value is not None and not low <= value <= high:
             dropped(name, value)
-    return kept
+            changes[name] = None
+    return replace(struct, **changes)
 
 
-def _within(name: str, values: Fields, low: float, high: float, dropped: Dropped) -> Fields:
-    kept: dict[str, Any] = {}
+def _within(
+    name: str, values: dict[Any, Any], low: float, high: float, dropped: Dropped
+) -> dict[Any, Any]:
+    kept: dict[Any, Any] = {}
     for label, value in values.items():
         if type(value) is dict:
             kept[label] = _within(name, value, low, high, dropped)
@@ -117,7 +79,7 @@ def _within(name: str, values: Fields, low: float, high: float, dropped: Dropped
     return kept
 
 
-def processes(found: list[RunningProcess], dropped: Dropped) -> tuple[RunningProcess, ...]:
+def processes(found: Iterable[RunningProcess], dropped: Dropped) -> tuple[RunningProcess, ...]:
     """Keep one entry for each instance and pid. Each holds the whole application's memory."""
     merged: dict[tuple[str, int], RunningProcess] = {}
     for process in found:
@@ -125,7 +87,7 @@ def processes(found: list[RunningProcess], dropped: Dropped) -> tuple[RunningPro
             dropped("pid", process.pid)
             continue
         memory = process.memory_used_bytes
-        if memory is not None and not 0 <= memory <= _MAX_MEMORY:
+        if memory is not None and not 0 <= memory <= MAX_MEMORY:
             dropped("process memory_used_bytes", memory)
             process = replace(process, memory_used_bytes=None)
         if process.accounting:
@@ -153,18 +115,7 @@ def _merged_type(types: set[str]) -> str:
 
 
 def _record(record: Accounting, dropped: Dropped) -> Accounting:
-    if (
-        0 <= (record.average_utilization_ratio or 0) <= 1
-        and 0 <= (record.average_memory_controller_utilization_ratio or 0) <= 1
-        and 0 <= (record.memory_peak_bytes or 0) <= _MAX_MEMORY
-        and 0 <= (record.start_time_seconds or 0) <= 1e11
-        and 0 <= (record.duration_seconds or 0) <= 1e11
-    ):
-        return record
-    fields = asdict(record)
-    for name, value in fields.items():
-        low, high = _bounds(name) or (0, 1e11)
-        if value is not None and not low <= value <= high:
-            dropped(f"process {name}", value)
-            fields[name] = None
-    return Accounting(**fields)
+    for name, low, high in ranges(Accounting):
+        if not low <= (getattr(record, name) or 0) <= high:
+            return _checked(record, lambda name, value: dropped(f"process {name}", value))
+    return record

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from exporter.backends.base import Backend, Fields
+from exporter.backends.base import Backend, Request
 from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity, SlurmJob
-from exporter.model.readings import Accounting, Identity, RunningProcess
+from exporter.model.readings import Accounting, Fields, Identity, RunningProcess
 
 _GPUS = 8
 _MIB = 1 << 20
@@ -94,7 +94,7 @@ class Simulated(Backend):
     _jobs: tuple[_Job, ...] = ()
     _ended: tuple[_Job, ...] = ()
 
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+    def scan(self, request: Request) -> Sequence[int]:
         self.advance(time.time())
         return range(_GPUS)
 
@@ -137,16 +137,15 @@ class Simulated(Backend):
         ]
         load = round(min(sum(p.utilization_ratio or 0 for p in processes), 1.0), 2)
         used = sum(p.memory_used_bytes or 0 for p in processes)
-        return {
-            **_board(index, load),
-            "memory_used_bytes": used,
-            "memory_free_bytes": _TOTAL - _RESERVED - used,
-            "processes": processes,
-            "ended": tuple(
-                _record(job, index, ended=True) for job in self._ended if index in job.slot.gpus
-            ),
-            "ended_is_backlog": self._before is None,
-        }
+        fields = _board(index, load)
+        fields.memory_used_bytes = used
+        fields.memory_free_bytes = _TOTAL - _RESERVED - used
+        fields.processes = tuple(processes)
+        fields.ended = tuple(
+            _record(job, index, ended=True) for job in self._ended if index in job.slot.gpus
+        )
+        fields.ended_is_backlog = self._before is None
+        return fields
 
     def ownership(self) -> Ownership:
         places = [(job, gpu) for job in self._jobs for gpu in job.slot.gpus]
@@ -181,39 +180,39 @@ def _board(index: int, load: float) -> Fields:
     clock = 1980e6 if load else 345e6
     healthy = {"corrected": 0, "uncorrected": 0}
     reasons = ("hw_slowdown", "sw_thermal", "hw_thermal", "power_brake", "sync_boost")
-    return {
-        "utilization_ratio": load,
-        "memory_controller_utilization_ratio": round(load * 0.4, 2),
-        "encoder_utilization_ratio": 0.0,
-        "decoder_utilization_ratio": 0.0,
-        "memory_reserved_bytes": _RESERVED,
-        "memory_total_bytes": _TOTAL,
-        "temperature_celsius": {"gpu": heat, "memory": heat + 5},
-        "temperature_limit_celsius": {"gpu": {"slowdown": 89, "shutdown": 95}},
-        "power_watts": power,
-        "power_limit_watts": _LIMIT_WATTS,
-        "clock_hertz": {"graphics": clock, "sm": clock, "memory": 2619e6, "video": 1545e6},
-        "clock_max_hertz": {"graphics": 1980e6, "sm": 1980e6, "memory": 2619e6, "video": 1545e6},
-        "performance_state": 0,
-        "mode_enabled": {"accounting": True, "persistence": True, "mig": False, "ecc": True},
-        "throttled": {"power_cap": load > 0.88, **dict.fromkeys(reasons, False)},
-        "ecc_errors": healthy,
-        "ecc_lifetime_errors": healthy,
-        "remapped_rows": healthy,
-        "row_remap_pending": False,
-        "row_remap_failed": False,
-        "reset_required": False,
-        "pcie_link_generation": 5,
-        "pcie_link_max_generation": 5,
-        "pcie_link_width": 16,
-        "pcie_link_max_width": 16,
-        "pcie_replays": 0,
-        "nvlink_up": {str(link): True for link in range(18)},
-        "nvlink_errors": {str(link): {"replay": 0, "recovery": 0, "crc": 0} for link in range(18)},
-        "graphics_active_ratio": load,
-        "sm_active_ratio": round(load * 0.9, 3),
-        "sm_occupancy_ratio": round(load * 0.35, 3),
-        "tensor_active_ratio": round(load * 0.55, 3),
-        "memory_bandwidth_ratio": round(load * 0.4, 3),
-        "watches_xids": True,
-    }
+    return Fields(
+        utilization_ratio=load,
+        memory_controller_utilization_ratio=round(load * 0.4, 2),
+        encoder_utilization_ratio=0.0,
+        decoder_utilization_ratio=0.0,
+        memory_reserved_bytes=_RESERVED,
+        memory_total_bytes=_TOTAL,
+        temperature_celsius={"gpu": heat, "memory": heat + 5},
+        temperature_limit_celsius={"gpu": {"slowdown": 89, "shutdown": 95}},
+        power_watts=power,
+        power_limit_watts=_LIMIT_WATTS,
+        clock_hertz={"graphics": clock, "sm": clock, "memory": 2619e6, "video": 1545e6},
+        clock_max_hertz={"graphics": 1980e6, "sm": 1980e6, "memory": 2619e6, "video": 1545e6},
+        performance_state=0,
+        mode_enabled={"accounting": True, "persistence": True, "mig": False, "ecc": True},
+        throttled={"power_cap": load > 0.88, **dict.fromkeys(reasons, False)},
+        ecc_errors=healthy,
+        ecc_lifetime_errors=healthy,
+        remapped_rows=healthy,
+        row_remap_pending=False,
+        row_remap_failed=False,
+        reset_required=False,
+        pcie_link_generation=5,
+        pcie_link_max_generation=5,
+        pcie_link_width=16,
+        pcie_link_max_width=16,
+        pcie_replays=0,
+        nvlink_up={str(link): True for link in range(18)},
+        nvlink_errors={str(link): {"replay": 0, "recovery": 0, "crc": 0} for link in range(18)},
+        graphics_active_ratio=load,
+        sm_active_ratio=round(load * 0.9, 3),
+        sm_occupancy_ratio=round(load * 0.35, 3),
+        tensor_active_ratio=round(load * 0.55, 3),
+        memory_bandwidth_ratio=round(load * 0.4, 3),
+        watches_xids=True,
+    )

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from exporter.backends.base import BackendError, Link, Settings
-from exporter.backends.presence import find_tool, tool_not_found
+from exporter.backends.presence import find_tool
 from exporter.linux import PR_SET_CHILD_SUBREAPER, die_with_parent, prctl
 from exporter.text import one_line
 
@@ -37,12 +37,14 @@ class Output(NamedTuple):
         return f"{words} (exit status {self.status})"
 
 
+def _prepare_child(parent: int) -> None:
+    die_with_parent(parent)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
 class Tool:
     def __init__(self, settings: Settings, link: Link) -> None:
-        path = find_tool(settings.tool)
-        if path is None:
-            raise BackendError("unavailable", tool_not_found(settings.tool))
-        self.path = path
+        self.path = find_tool(settings)
         self._timeout = settings.timeout
         self._link = link
         self._stuck: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
@@ -51,7 +53,7 @@ class Tool:
     def run(self, *arguments: str) -> Output:
         for call, process in list(self._stuck.items()):
             if self._reap(process, 0):
-                del self._stuck[call]
+                self._stuck.pop(call, None)
         if arguments in self._stuck:
             raise ToolTimeout("its last call is still stuck in the driver")
         try:
@@ -62,7 +64,7 @@ class Tool:
                 stderr=subprocess.PIPE,
                 env={**os.environ, "LC_ALL": "C", "LANG": "C", "PYTHONIOENCODING": "utf-8"},
                 start_new_session=True,
-                preexec_fn=partial(die_with_parent, os.getpid()),
+                preexec_fn=partial(_prepare_child, os.getpid()),
             )
         except OSError as error:
             raise BackendError("unavailable", f"cannot run {self.path}: {error.strerror}") from None

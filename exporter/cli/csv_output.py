@@ -35,10 +35,21 @@ _GPU_COLUMNS = (
     "mode_enabled.display_active",
     "process_count",
 )
+# A new field gets a column after these, so that no column moves.
+_FIRST_PROCESS_COLUMNS = (
+    *("pid", "command", "type", "gpu_instance", "running"),
+    *("user", "namespace", "pod", "container", "slurm_job"),
+    *(
+        name
+        for name in Process.__struct_fields__
+        if name.endswith(("_bytes", "_ratio", "_seconds"))
+    ),
+)
+_PROCESS_COLUMNS = tuple(dict.fromkeys((*_FIRST_PROCESS_COLUMNS, *Process.__struct_fields__)))
 
 
 def render(snapshot: Snapshot, processes: bool, header: bool) -> str:
-    columns = ("gpu", "uuid", *Process.__struct_fields__) if processes else _GPU_COLUMNS
+    columns = ("gpu", "uuid", *_PROCESS_COLUMNS) if processes else _GPU_COLUMNS
     rows = _process_rows(snapshot) if processes else map(_gpu_row, snapshot.gpus)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -57,7 +68,7 @@ def _process_rows(snapshot: Snapshot) -> Iterator[Sequence[object]]:
     places = [(gpu.index, gpu.uuid, gpu.processes) for gpu in snapshot.gpus]
     for index, uuid, processes in [*places, (None, "", snapshot.unplaced_processes)]:
         for process in processes:
-            yield index, uuid, *(getattr(process, name) for name in Process.__struct_fields__)
+            yield index, uuid, *(getattr(process, name) for name in _PROCESS_COLUMNS)
 
 
 def _cell(value: object) -> object:

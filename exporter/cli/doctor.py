@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from exporter import display
 from exporter.api.once import read_once, read_only
-from exporter.backends import BACKENDS, chains
 from exporter.backends.base import ENABLE_ACCOUNTING
-from exporter.backends.presence import PciBus
 from exporter.cli.arguments import load_config
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
@@ -19,22 +18,14 @@ from exporter.model.snapshot import Gpu, Snapshot
 from exporter.owners import cgroups, job_dir, pod_logs
 from exporter.owners.kubelet import Kubelet
 from exporter.owners.procfs import HOST_PID_FIX, Procfs
-from exporter.owners.source import SourceError
-from exporter.text import one_line
+from exporter.pci import PciBus
+from exporter.sources import fault_of
+from exporter.vendors import BACKENDS, VENDOR_OF, chains
 from exporter.web.security import WebConfig
 from exporter.web.server import listen
 
 _OK, _NOTE, _FAIL = "ok", "note", "FAIL"
 _KERNEL_LOG = "read the kernel log: dmesg | grep -iE 'xid|nvrm|amdgpu'"
-_BACKEND_FIXES = {
-    "libnvidia-ml": "install the NVIDIA driver; in a container, use the NVIDIA runtime with "
-    "NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility",
-    "mismatch": "reboot, or reload the driver; restart the container if this is one",
-    "not loaded": "run as root: modprobe nvidia",
-    "nvidia-smi was not found": "install the NVIDIA driver's utilities, or set paths.nvidia_smi",
-    "rocm-smi was not found": "install rocm-smi, or set paths.rocm_smi",
-    "amdgpu": "run as root: modprobe amdgpu; in a container, mount /sys and set paths.sysfs",
-}
 
 
 class Finding(NamedTuple):
@@ -57,7 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _backends(config: Config) -> Iterator[Finding]:
-    on_bus = PciBus(config.paths.sysfs).counts()
+    on_bus: dict[str, int] = {}
+    with contextlib.suppress(OSError):
+        on_bus = PciBus(config.paths.sysfs).count()
     without_owners = with_value(config, "workloads.enabled", False)
     tried = {
         vendor: {name: read_once(with_value(without_owners, "backend", (name,))) for name in names}
@@ -82,21 +75,21 @@ def _backends(config: Config) -> Iterator[Finding]:
 
 
 def _backend(name: str, snapshot: Snapshot, verdict_if_broken: str) -> Finding:
-    kind = "tool" if BACKENDS[name].runs_tool else "library" if name == "nvml" else "backend"
+    kind = BACKENDS[name].kind
     if snapshot.gpus:
         driver = next(
             (gpu.driver_version for gpu in snapshot.gpus if gpu.driver_version), "unknown"
         )
         return Finding(_OK, f"{name} {kind}", f"driver {driver}, {len(snapshot.gpus)} GPUs")
     cause = (snapshot.error or "").removeprefix(f"{name}: ")
-    fix = next((fix for sign, fix in _BACKEND_FIXES.items() if sign in cause), _KERNEL_LOG)
+    fault = next((status.error_kind for status in snapshot.backends if status.name == name), None)
+    fix = VENDOR_OF[name].fixes.get(fault or "", _KERNEL_LOG)
     return Finding(verdict_if_broken, f"{name} {kind}", cause.partition("; ")[0], fix)
 
 
 def _gpu(gpu: Gpu) -> Finding:
     subject, name = f"GPU {gpu.index}", f"{gpu.model} {gpu.uuid}".strip()
-    reset = f"drain it, then run as root: nvidia-smi --gpu-reset --id={gpu.index}"
-    fix = f"{_KERNEL_LOG}; {reset if gpu.vendor != 'amd' else 'drain the node and reboot it'}"
+    fix = f"{_KERNEL_LOG}; {VENDOR_OF[gpu.backend].gpu_fix.format(index=gpu.index)}"
     if not gpu.up:
         return Finding(_FAIL, subject, f"{name} is down: {gpu.error or 'it was not reached'}", fix)
     if warnings := display.warnings(gpu):
@@ -119,7 +112,8 @@ def _modes(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _pid_namespace(config: Config) -> Iterator[Finding]:
-    procfs = Procfs(config.paths.procfs)
+    procfs = Procfs(config.paths.procfs, config.paths.sysfs)
+    procfs.find_namespace()
     if not procfs.sees_host:
         yield Finding(_FAIL, "pid namespace", "not the host's, so owners are unknown", HOST_PID_FIX)
     elif procfs.hides_pids:
@@ -135,21 +129,26 @@ def _kubernetes(config: Config) -> Iterator[Finding]:
     if paths.kubelet_socket:
         expected |= os.path.exists(paths.kubelet_socket)
         try:
-            grants = Kubelet(paths.kubelet_socket, paths).fetch()
-            yield Finding(_OK, "kubelet socket", f"{len(grants.allocations)} allocations")
+            allocations = Kubelet(paths.kubelet_socket).allocations()
+            yield Finding(_OK, "kubelet socket", f"{len(allocations)} allocations")
         except Exception as error:
             fix = "on Kubernetes, run as root and mount the socket's folder; else nothing is needed"
-            yield Finding(_FAIL if expected else _NOTE, "kubelet socket", one_line(str(error)), fix)
+            yield Finding(
+                _FAIL if expected else _NOTE, "kubelet socket", fault_of(error).message, fix
+            )
     else:
         yield Finding(_OK, "kubelet socket", "turned off")
     if paths.pod_logs is None:
         yield Finding(_OK, "log folders", "turned off")
-    elif pod_logs.is_readable(paths.pod_logs):
-        yield Finding(_OK, "log folders", f"{len(pod_logs.PodLogs(paths.pod_logs).pods)} pods")
     else:
-        text = f"cannot list {paths.pod_logs}/pods, so pods have no names"
-        fix = "on Kubernetes, mount /var/log/pods and /var/log/containers; else nothing is needed"
-        yield Finding(_FAIL if expected else _NOTE, "log folders", text, fix)
+        try:
+            yield Finding(_OK, "log folders", f"{len(pod_logs.PodLogs(paths.pod_logs).pods)} pods")
+        except OSError:
+            text = f"cannot list {paths.pod_logs}/pods, so pods have no names"
+            fix = (
+                "on Kubernetes, mount /var/log/pods and /var/log/containers; else nothing is needed"
+            )
+            yield Finding(_FAIL if expected else _NOTE, "log folders", text, fix)
     if expected and cgroups.live_pods(paths.sysfs) is None:
         text = "not in view, so a finished pod may go on holding its GPU"
         yield Finding(_NOTE, "pod cgroups", text, "mount the host's /sys and set paths.sysfs")
@@ -159,9 +158,12 @@ def _slurm(config: Config) -> Iterator[Finding]:
     if folder := config.paths.job_dir:
         try:
             yield Finding(_OK, "job folder", f"{len(job_dir.read(folder).jobs)} jobs")
-        except SourceError as error:
+        except OSError as error:
             yield Finding(
-                _FAIL, "job folder", str(error), f"run as root: install -d -m 755 {folder}"
+                _FAIL,
+                "job folder",
+                fault_of(error).message,
+                f"run as root: install -d -m 755 {folder}",
             )
 
 

@@ -4,97 +4,122 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
-import select
 import signal
+import time
 from operator import attrgetter
 
 from exporter import __version__, logs
 from exporter.cli.arguments import load_config
+from exporter.cli.signals import STOPPING, Signals
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
+from exporter.helpers import Helpers
 from exporter.logs import fields, log
+from exporter.loops import GIVE_UP_SECONDS
 from exporter.metrics.exposition import Exposition
+from exporter.metrics.own_process import OwnProcess
 from exporter.monitor import Monitor
+from exporter.sources import HUNG, PATIENCE_SECONDS, fault_of
 from exporter.web.routes import App
 from exporter.web.security import WebConfig
 from exporter.web.server import Server
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _NEED_RESTART = ("web.listen_address", "web.config_file")
+_CHECK_SECONDS = 1.0
 
 
 def run(arguments: argparse.Namespace) -> int:
-    signals = _signal_pipe()
+    signals = Signals()
     config = load_config(arguments)
     logs.configure(config.log.level, config.log.format)
-    exposition, web_config = _exposition(config), WebConfig(config.web.config_file)
-    server = Server(config.web.listen_address, web_config, lambda c: app.handle(c))
-    log.info("listening", extra=fields(address=server.address, version=__version__))
-    app = App(Monitor(config), exposition, web_config)
-    gc.freeze()  # the modules are loaded for good, so later collections need not visit them
-    server.start()
-    app.monitor.start(wait_for_schedulers=0.5)
     try:
-        while True:
-            limit = config.exit_after_backend_down
-            if limit and app.monitor.seconds_without_backend() >= limit:
-                log.error(f"no backend has worked for {limit:g} s (exit_after_backend_down)")
-                return 1
-            if not select.select([signals], [], [], limit and min(limit / 4, 5.0))[0]:
-                continue
-            received = os.read(signals, 64)
-            if signal.SIGTERM in received or signal.SIGINT in received:
-                log.info("stopping")
-                return 0
-            for number in received:
-                if number == signal.SIGHUP:
-                    config = _reload(arguments, config, app)
-                elif number == signal.SIGUSR1:
-                    app.monitor.release()
-                    log.info("released the driver; SIGUSR2 takes it again")
-                elif number == signal.SIGUSR2:
-                    log.info("taking the driver")
-                    app.monitor.start()
+        return _Daemon(arguments, config).run(signals)
     finally:
-        app.monitor.stop()
+        logs.flush(0.2)
 
 
-def _signal_pipe() -> int:
-    """Turn signals into bytes, so that the main thread takes them one at a time."""
-    receiver, sender = os.pipe()
-    os.set_blocking(sender, False)
-    signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
-    for number in _SIGNALS:
-        signal.signal(number, lambda number, frame: None)
-    return receiver
+class _Daemon:
+    def __init__(self, arguments: argparse.Namespace, config: Config) -> None:
+        self._arguments = arguments
+        self._config = config
+        self._monitor = monitor = Monitor(config)
+        self._own_process = OwnProcess(monitor.errors)
+        web_config = WebConfig(config.web.config_file, monitor.errors)
+        monitor.feeds += [self._own_process.feed, web_config.feed]
+        self._app = App(monitor.books, self._exposition(config), web_config)
+        self._server = Server(config.web.listen_address, web_config, self._app.handle)
+        log.info("listening", extra=fields(address=self._server.address, version=__version__))
 
+    def run(self, signals: Signals) -> int:
+        monitor = self._monitor
+        gc.freeze()  # the modules are loaded for good, so later collections need not visit them
+        self._server.start(monitor.loops)
+        try:
+            monitor.start(wait_for_owners=0.5)
+            while True:
+                try:
+                    if (status := self._step(signals)) is not None:
+                        return status
+                except MemoryError:
+                    time.sleep(0.1)
+        finally:
+            monitor.stop()
 
-def _exposition(config: Config) -> Exposition:
-    exposition = Exposition(config)
-    if unsupported := exposition.dcgm.unsupported:
-        log.warning("cannot supply some DCGM fields", extra=fields(fields=",".join(unsupported)))
-    if config.metrics.dcgm.collectors_file and config.metrics.names == ("native",):
-        log.warning("the counters file has no effect until metrics.names has a DCGM set")
-    return exposition
+    def _step(self, signals: Signals) -> int | None:
+        """Wait for a signal for a second at most. Returns an exit status if it is time to go."""
+        monitor, limit = self._monitor, self._config.exit_after_backend_down
+        blind_for = monitor.books.seconds_without_backend()
+        if limit and blind_for >= limit:
+            log.error(f"no backend has worked for {limit:g} s (exit_after_backend_down)")
+            return 1
+        if dead := monitor.loops.revive():
+            log.error(f"no thread for {', '.join(dead)} could be started in {GIVE_UP_SECONDS:g} s")
+            return 1
+        number = signals.next(min(_CHECK_SECONDS, (limit or _CHECK_SECONDS * 4) / 4))
+        if number in STOPPING:
+            log.info("stopping")
+            return 0
+        if number == signal.SIGHUP:
+            self._reload()
+        elif number == signal.SIGUSR1:
+            monitor.release()
+            log.info("stopped polling; SIGUSR2 takes the driver again")
+        elif number == signal.SIGUSR2:
+            log.info("taking the driver")
+            monitor.start()
+        return None
 
+    def _exposition(self, config: Config) -> Exposition:
+        exposition = Exposition(config, self._own_process.families)
+        if unsupported := ",".join(exposition.dcgm.unsupported):
+            log.warning("cannot supply some DCGM fields", extra=fields(fields=unsupported))
+        if config.metrics.dcgm.collectors_file and config.metrics.names == ("native",):
+            log.warning("the counters file has no effect until metrics.names has a DCGM set")
+        return exposition
 
-def _reload(arguments: argparse.Namespace, before: Config, app: App) -> Config:
-    try:
-        config = load_config(arguments)
-        exposition = _exposition(config)
-    except ConfigError as error:
-        log.error("keeping the previous config", extra=fields(error=str(error).replace("\n", "; ")))
-        app.monitor.record_reload(succeeded=False)
-        return before
-    logs.configure(config.log.level, config.log.format)
-    for key in _NEED_RESTART:
-        in_force = attrgetter(key)(before)
-        if attrgetter(key)(config) != in_force:
-            log.warning("this change needs a restart", extra=fields(key=key))
-            config = with_value(config, key, in_force)
-    app.exposition = exposition
-    app.monitor.reconfigure(config)
-    app.monitor.record_reload(succeeded=True)
-    log.info("reloaded the config")
-    return config
+    def _load(self) -> tuple[Config, Exposition]:
+        config = load_config(self._arguments)
+        return config, self._exposition(config)
+
+    def _reload(self) -> None:
+        helpers = Helpers("config")
+        loading = helpers.run(self._load)
+        helpers.stop()
+        if not loading.wait(PATIENCE_SECONDS) or loading.error:
+            error = loading.error
+            is_ours = isinstance(error, ConfigError)
+            cause = str(error) if is_ours else (fault_of(error) if error else HUNG).message
+            log.error("keeping the previous config", extra=fields(error=cause.replace("\n", "; ")))
+            self._monitor.record_reload(succeeded=False)
+            return
+        config, self._app.exposition = loading.result()
+        logs.configure(config.log.level, config.log.format)
+        for key in _NEED_RESTART:
+            in_force = attrgetter(key)(self._config)
+            if attrgetter(key)(config) != in_force:
+                log.warning("this change needs a restart", extra=fields(key=key))
+                config = with_value(config, key, in_force)
+        self._config = config
+        self._monitor.reconfigure(config)
+        self._monitor.record_reload(succeeded=True)
+        log.info("reloaded the config")

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import yaml
 
 from exporter.config import files, values
-from exporter.config.schema import SETTINGS, Config, variable_name, with_value
+from exporter.config.schema import SETTINGS, TOOLS, Config, variable_name, with_value
 from exporter.config.values import ConfigError, Raw
 
 _SECTIONS = {key.rpartition(".")[0] for key in SETTINGS} - {""}
 _KEYS_BY_FOLD = {values.fold(key): key for key in (*SETTINGS, *_SECTIONS)}
-_TOOLS = ("paths.nvidia_smi", "paths.rocm_smi")
+_TOOLS = [f"paths.{tool.key}" for tool in TOOLS]
 
 
 class Given(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from exporter.backends import BACKENDS
 from exporter.config import values
 from exporter.config.values import Raw
+from exporter.vendors import BACKENDS, VENDOR_OF
 
 
 class Setting(NamedTuple):
@@ -98,16 +98,21 @@ class Metrics:
     dcgm: Dcgm = Dcgm()
 
 
+TOOLS = tuple(spec.tool for spec in BACKENDS.values() if spec.tool)
+if TYPE_CHECKING:
+    _ToolPaths = object
+else:
+    _ToolPaths = dataclasses.make_dataclass(
+        "_ToolPaths",
+        [(tool.key, str, _setting(tool.names[0], values.path, tool.help)) for tool in TOOLS],
+        frozen=True,
+    )
+
+
 @dataclass(frozen=True)
-class Paths:
+class Paths(_ToolPaths):
     procfs: str = _setting("/proc", values.path, "Where procfs is mounted.")
     sysfs: str = _setting("/sys", values.path, "Where the host's sysfs is mounted.")
-    nvidia_smi: str = _setting("nvidia-smi", values.path, "The tool's name or path.")
-    rocm_smi: str = _setting(
-        "rocm-smi",
-        values.path,
-        "The tool's name or path. The default also finds hy-smi, and looks in /opt/rocm/bin.",
-    )
     kubelet_socket: str | None = _setting(
         "/var/lib/kubelet/pod-resources/kubelet.sock",
         values.path,
@@ -144,7 +149,10 @@ class Log:
 class Config:
     backend: tuple[str, ...] = _setting(
         ("auto",),
-        values.several(values.choice("auto", *BACKENDS), alone=("auto", "simulated")),
+        values.several(
+            values.choice("auto", *BACKENDS),
+            alone=("auto", *(name for name in BACKENDS if not VENDOR_OF[name].is_on_host)),
+        ),
         f"auto, or one or a list of {', '.join(BACKENDS)}. "
         "For each vendor, the first that works is used.",
     )
@@ -156,7 +164,7 @@ class Config:
     timeout: float | None = _setting(
         None,
         values.duration(0.05),
-        "Limit on one GPU's read or one tool call. null is 3s, or 10s for a tool.",
+        "Limit on one call to a driver or a tool. null is 3s, or 10s for a tool.",
     )
     exit_after_backend_down: float | None = _setting(
         None, values.duration(0.05), "Exit with status 1 once no backend has worked for this long."

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import NamedTuple
 
-from exporter.model.readings import MAX_WATTS, Reading
+from exporter.model.ranges import MAX_WATTS
+from exporter.model.readings import Reading
 
 
 class EnergyStep(NamedTuple):
@@ -60,7 +61,7 @@ def _draw(reading: Reading) -> tuple[float | None, float | None]:
     )
 
 
-class Rising:
+class ContinuedCounters:
     """Continues a driver's counters across resets and wraps."""
 
     def __init__(self, may_be_32_bit: bool = False) -> None:

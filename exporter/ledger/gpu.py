@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
 from exporter.ledger import allocations
-from exporter.ledger.counters import Energy, Peak, Rising, ThrottledTime
+from exporter.ledger.counters import ContinuedCounters, Energy, Peak, ThrottledTime
 from exporter.ledger.processes import ProcessBook
 from exporter.ledger.workloads import Step, WorkloadBook, units
 from exporter.model.ownership import Allocation, Owner, Ownership
@@ -46,7 +47,12 @@ class GpuBook:
         self.identity = identity
         self.backend = ""
         self.up: bool | None = None
-        self.expires = 0.0
+        self._is_fresh = False
+        self._fresh_until = 0.0
+        """Its readings are served until then."""
+        self._awaited_until = 0.0
+        """A reading that comes before then continues the last, and the time between is booked."""
+        self._excused_until = 0.0
         self._fault: Fault | None = None
         self._reading: Reading | None = None
         self._derived: dict[str, Any] = {}
@@ -56,8 +62,8 @@ class GpuBook:
         self._unattributed_energy = 0.0
         self._unattributed_busy = 0.0
         self._throttled = ThrottledTime()
-        self._link_counters = Rising()
-        self._pcie_bytes = Rising(may_be_32_bit=True)
+        self._link_counters = ContinuedCounters()
+        self._pcie_bytes = ContinuedCounters(may_be_32_bit=True)
         self._peaks = Peak(), Peak(), Peak()
         self._xids: dict[str, tuple[int, float]] = {}
         self._last_xid: int | None = None
@@ -66,15 +72,19 @@ class GpuBook:
         self._holders_of: tuple[object, ...] = ()
         self._holders: dict[str, dict[Owner, float]] = {}
 
-    def read(self, reading: Reading, ownership: Ownership, wall: float, rules: Rules) -> bool:
+    def read(
+        self, reading: Reading, valid_for: float, ownership: Ownership, wall: float, rules: Rules
+    ) -> bool:
         """Take a good poll. False if its energy counter was impossible."""
         before = self._reading
-        continuous = before is not None and self.up is True and reading.time <= self.expires
+        continuous = before is not None and self.up is True and reading.time <= self._awaited_until
         elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
         self.up, self._fault, self._reading = True, None, reading
+        self._is_fresh = True
+        self._fresh_until = self._awaited_until = reading.time + valid_for
         self._sees_all_pids = ownership.sees_all_pids
         self._derive(reading, before, elapsed, rules.peak_window)
-        passed = self._processes.advance(
+        departed = self._processes.advance(
             reading, ownership.processes, elapsed, wall, rules.keep_ended_processes
         )
 
@@ -95,7 +105,7 @@ class GpuBook:
                 shared,
                 self._find_holders(ownership.allocations),
                 None if reading.processes is None else self._processes.running.values(),
-                passed,
+                departed,
                 ownership,
             )
         self._unattributed_busy += _rest(busy, owned_busy)
@@ -166,8 +176,30 @@ class GpuBook:
     def owners(self) -> Iterable[Owner]:
         return self._workloads.owners()
 
-    def withdraw(self) -> None:
-        self.up, self._fault = False, Fault("timeout", "its last reading is too old")
+    def keep_waiting(self, now: float, valid_for: float, longest_wait: float) -> None:
+        """A supervisor that is at work has found no fault with it. Its turn is still to come."""
+        if self._reading and self.up:
+            until = min(now + valid_for, self._reading.time + longest_wait)
+            if now <= self._awaited_until:
+                self._awaited_until = max(self._awaited_until, until)
+            else:
+                self.excuse(until)
+
+    def excuse(self, until: float) -> None:
+        self._excused_until = max(self._excused_until, until)
+
+    def withdraw_stale(self, now: float) -> float:
+        """Withdraw what is too old, and return when that will next happen."""
+        self._is_fresh &= now < self._fresh_until
+        up_until = max(self._awaited_until, self._excused_until)
+        if self.up and now >= up_until:
+            self.up, self._fault = False, Fault("timeout", "its last reading is too old")
+        if not self.up:
+            return math.inf
+        return self._fresh_until if self._is_fresh else up_until
+
+    def has_answered(self, since: float) -> bool:
+        return self.up is False or bool(self.up and self._reading and self._reading.time >= since)
 
     def release(self) -> None:
         self.up, self._fault = None, None
@@ -181,23 +213,23 @@ class GpuBook:
         identity = asdict(self.identity)
         del identity["aliases"], identity["partition"]
         fields: dict[str, Any] = {}
+        is_fresh = bool(self.up) and self._is_fresh
         if reading := self._reading:
-            names = Values.__struct_fields__ if self.up else _COUNTERS
+            names = Values.__struct_fields__ if is_fresh else _COUNTERS
             fields = {name: self._derived.get(name, getattr(reading, name)) for name in names}
         if self._fault and self._fault.reason == "reset_required":
             fields["reset_required"] = True
         last_xid = self._last_xid
-        if reading and self.up:
+        if reading and is_fresh:
             fields["memory_used_peak_bytes"] = self._derived["memory_used_peak_bytes"]
             if reading.processes is not None:
                 if rules.processes:
                     fields["processes"] = tuple(self._processes.processes())
                 if self._sees_all_pids:
                     fields["process_count"] = len({pid for _, pid in self._processes.running})
-            if reading.watches_xids:
-                last_xid = last_xid or 0
+            last_xid = (last_xid or 0) if reading.watches_xids else None
         if rules.workloads:
-            fields["workloads"] = tuple(self._workloads.workloads(self.up))
+            fields["workloads"] = tuple(self._workloads.workloads(self.up is not None, is_fresh))
             if self._energy.total is not None:
                 fields["unattributed_energy_joules"] = self._unattributed_energy
             if self._busy is not None:

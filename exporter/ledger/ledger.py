@@ -8,7 +8,7 @@ from collections.abc import Collection
 from exporter.ledger.gpu import GpuBook, Rules
 from exporter.ledger.processes import UNKNOWN, running_process
 from exporter.model.ownership import Ownership, SlurmJob
-from exporter.model.readings import Identity, Poll
+from exporter.model.readings import Fault, Identity, Poll
 from exporter.model.snapshot import Gpu, Process
 
 __all__ = ["Ledger", "Rules"]
@@ -21,27 +21,31 @@ class Ledger:
         self._jobs: dict[str, SlurmJob] = {}
         self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
 
-    def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> list[Identity]:
-        """Take one poll, and return the GPUs whose energy counter made an impossible jump."""
+    def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> dict[str, Fault]:
+        """Take one poll, and return what was wrong with its counters, by subject."""
         before = self._books.get(poll.vendor, {})
-        books = self._books[poll.vendor] = {}
+        books = {gpu.uuid: before.get(gpu.uuid) or GpuBook(gpu) for gpu in poll.gpus}
+        self._books[poll.vendor] = books
         failure = poll.failures.get(poll.backend) or next(iter(poll.failures.values()), None)
-        impossible = []
+        faults = {}
         for identity in poll.gpus:
-            book = books[identity.uuid] = before.get(identity.uuid) or GpuBook(identity)
+            book = books[identity.uuid]
             book.identity, book.backend = identity, poll.backend or book.backend
             if reading := poll.readings.get(identity.uuid):
-                if not book.read(reading, ownership, wall, self.rules):
-                    impossible.append(identity)
-                book.expires = reading.time + poll.valid_for
+                if not book.read(reading, poll.valid_for, ownership, wall, self.rules):
+                    subject = f"GPU {identity.index} energy"
+                    message = f"{subject}: dropped an impossible jump of the driver's counter"
+                    faults[subject] = Fault("impossible", message)
             elif fault := poll.down.get(identity.uuid, failure):
                 book.go_down(fault, ownership, now, wall, self.rules)
+            else:
+                book.keep_waiting(now, poll.valid_for, poll.longest_wait)
         if poll.complete or failure:
             known = ownership.processes
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
         self._note_jobs(ownership.jobs if self.rules.workloads else ())
-        return impossible
+        return faults
 
     def _note_jobs(self, present: tuple[SlurmJob, ...]) -> None:
         """A job stays as long as its counters do, so that even a short one gets its account."""
@@ -73,12 +77,19 @@ class Ledger:
         """Withdraw what is too old, and return when that will next happen."""
         self._unplaced = {v: entry for v, entry in self._unplaced.items() if entry[0] > now}
         deadlines = [expires for expires, _ in self._unplaced.values()]
+        return min(
+            [*deadlines, *(book.withdraw_stale(now) for book in self._all())], default=math.inf
+        )
+
+    def excuse(self, until: float) -> None:
+        """We were paused, so call no GPU down for its silence before this time."""
         for book in self._all():
-            if book.up and book.expires <= now:
-                book.withdraw()
-            elif book.up:
-                deadlines.append(book.expires)
-        return min(deadlines, default=math.inf)
+            book.excuse(until)
+
+    def has_heard_from_all(self, since: float = -math.inf, vendor: str | None = None) -> bool:
+        """Tell whether every GPU, or every one of a vendor, is down or has been read since then."""
+        books = self._all() if vendor is None else self._books.get(vendor, {}).values()
+        return all(book.has_answered(since) for book in books)
 
     def release(self) -> None:
         self._unplaced.clear()

@@ -1,10 +1,12 @@
-"""The lives of one GPU's processes: each is counted once when it ends."""
+"""One GPU's processes from start to end. Each is counted once, although pids are reused."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+from msgspec.structs import asdict
 
 from exporter.model.ownership import Owner, ProcessIdentity
 from exporter.model.readings import Accounting, Reading, RunningProcess
@@ -19,14 +21,16 @@ _RECORD_WAIT_SECONDS = 60.0
 _RECORDS_REMEMBERED = 256
 
 
-class Life(NamedTuple):
+class SeenProcess(NamedTuple):
+    """A process as the last poll that listed it saw it."""
+
     process: RunningProcess
     identity: ProcessIdentity
     start: float | None
     """From its accounting record."""
 
 
-class Passed(NamedTuple):
+class DepartedWork(NamedTuple):
     """Work in this step by a process that is no longer there."""
 
     identity: ProcessIdentity | None
@@ -36,10 +40,10 @@ class Passed(NamedTuple):
 
 class ProcessBook:
     def __init__(self) -> None:
-        self.running: dict[tuple[str, int], Life] = {}
+        self.running: dict[tuple[str, int], SeenProcess] = {}
         self.ended_count: int | None = None
-        self._gone: dict[int, tuple[float, Life]] = {}
-        self._awaiting_record: dict[int, tuple[float, Life]] = {}
+        self._gone: dict[int, tuple[float, SeenProcess]] = {}
+        self._awaiting_record: dict[int, tuple[float, SeenProcess]] = {}
         self._ended: dict[int, tuple[float, Process]] = {}
         self._recent_records: deque[Accounting] = deque(maxlen=_RECORDS_REMEMBERED)
         self._knows_backlog = False
@@ -51,48 +55,51 @@ class ProcessBook:
         elapsed: float | None,
         wall: float,
         keep_ended: float,
-    ) -> list[Passed]:
+    ) -> list[DepartedWork]:
         now = reading.time
         records = self._unseen(reading)
         for record in records:
-            life = self.running.get(("", record.pid))
-            closes = life and life.start is not None and life.start == record.start_time_seconds
-            if life and (closes or reading.processes is None):
+            seen = self.running.get(("", record.pid))
+            closes = seen and seen.start is not None and seen.start == record.start_time_seconds
+            if seen and (closes or reading.processes is None):
                 self._end(self.running.pop(("", record.pid)), now)
         if reading.processes is not None:
             self._update_running(reading.processes, identities, now)
-        passed = [
-            Passed(self._gone[pid][1].identity if pid in self._gone else None, rate)
+        departed = [
+            DepartedWork(self._gone[pid][1].identity if pid in self._gone else None, rate)
             for pid, rate in reading.unlisted_utilization.items()
         ]
         from_before_us = reading.ended_is_backlog and not self._knows_backlog
         self._knows_backlog |= reading.ended_is_backlog
         for record in records:
-            life = self._claim(record)
+            seen = self._claim(record)
             ended_at = now
-            if life is None and from_before_us:
+            if seen is None and from_before_us:
                 ago = wall - (record.start_time_seconds or 0) - (record.duration_seconds or 0)
                 if ago > keep_ended:
                     continue
                 ended_at -= max(ago, 0)
-            elif life is None:
+            elif seen is None:
                 self.ended_count = (self.ended_count or 0) + 1
                 if elapsed and record.pid not in reading.unlisted_utilization:
                     share = min((record.duration_seconds or 0) / elapsed, 1)
-                    passed.append(Passed(None, (record.average_utilization_ratio or 0) * share))
+                    departed.append(
+                        DepartedWork(None, (record.average_utilization_ratio or 0) * share)
+                    )
             self._ended.pop(record.pid, None)
-            self._ended[record.pid] = ended_at, _ended_process(record, life)
+            self._ended[record.pid] = ended_at, _ended_process(record, seen)
         _expire(self._ended, now - keep_ended)
         _expire(self._gone, now - _SAMPLES_LINGER_SECONDS)
-        _expire(self._awaiting_record, now - _RECORD_WAIT_SECONDS)
-        return passed
+        if not reading.ended_is_late:
+            _expire(self._awaiting_record, now - _RECORD_WAIT_SECONDS)
+        return departed
 
     def _unseen(self, reading: Reading) -> tuple[Accounting, ...]:
         """A new worker sends the driver's whole list again. What follows our last record is new."""
         records = reading.ended
         if reading.ended_is_backlog and records:
-            seen = set(self._recent_records)
-            last_seen = max((i for i, record in enumerate(records) if record in seen), default=-1)
+            known = set(self._recent_records)
+            last_seen = max((i for i, record in enumerate(records) if record in known), default=-1)
             records = records[last_seen + 1 :]
         self._recent_records.extend(records)
         return records
@@ -109,38 +116,38 @@ class ProcessBook:
             key = process.gpu_instance, process.pid
             identity = identities.get(process.pid, UNKNOWN)
             start = process.accounting.start_time_seconds if process.accounting else None
-            if life := before.pop(key, None):
-                if _differ(identity.started, life.identity.started) or _differ(start, life.start):
-                    self._end(life, now)
+            if seen := before.pop(key, None):
+                if _differ(identity.started, seen.identity.started) or _differ(start, seen.start):
+                    self._end(seen, now)
                 else:
-                    start = start or life.start
+                    start = start or seen.start
                     if not identity.started:  # it has left /proc before the driver let go
-                        identity = life.identity
-            self.running[key] = Life(process, identity, start)
-        for life in before.values():
-            self._end(life, now)
+                        identity = seen.identity
+            self.running[key] = SeenProcess(process, identity, start)
+        for seen in before.values():
+            self._end(seen, now)
 
-    def _end(self, life: Life, now: float) -> None:
+    def _end(self, seen: SeenProcess, now: float) -> None:
         self.ended_count = (self.ended_count or 0) + 1
         for waiting in (self._gone, self._awaiting_record):
-            waiting.pop(life.process.pid, None)
-            waiting[life.process.pid] = now, life
+            waiting.pop(seen.process.pid, None)
+            waiting[seen.process.pid] = now, seen
 
-    def _claim(self, record: Accounting) -> Life | None:
-        """Find the life that this record closes."""
-        _, life = self._awaiting_record.pop(record.pid, (0, None))
-        if life is None or _differ(life.start, record.start_time_seconds):
+    def _claim(self, record: Accounting) -> SeenProcess | None:
+        """Find the process that this record closes."""
+        _, seen = self._awaiting_record.pop(record.pid, (0, None))
+        if seen is None or _differ(seen.start, record.start_time_seconds):
             return None
         # Without start times to compare, only a recent end is safely the same process.
-        return life if life.start or record.pid in self._gone else None
+        return seen if seen.start or record.pid in self._gone else None
 
     def processes(self) -> Iterator[Process]:
         """Running ones first, largest first. A running process hides an ended one with its pid."""
-        lives = sorted(
-            self.running.values(), key=lambda life: -(life.process.memory_used_bytes or 0)
+        running = sorted(
+            self.running.values(), key=lambda seen: -(seen.process.memory_used_bytes or 0)
         )
-        for life in lives:
-            yield running_process(life.process, life.identity)
+        for seen in running:
+            yield running_process(seen.process, seen.identity)
         ended = (p for _, p in reversed(self._ended.values()) if ("", p.pid) not in self.running)
         yield from sorted(ended, key=lambda process: -(process.memory_peak_bytes or 0))
 
@@ -150,7 +157,7 @@ def _differ(one: float | None, other: float | None) -> bool:
 
 
 def _expire(
-    entries: dict[int, tuple[float, Life]] | dict[int, tuple[float, Process]], before: float
+    entries: dict[int, tuple[float, SeenProcess]] | dict[int, tuple[float, Process]], before: float
 ) -> None:
     """Entries are in time order."""
     while entries and entries[pid := next(iter(entries))][0] < before:
@@ -161,28 +168,25 @@ def running_process(process: RunningProcess, identity: ProcessIdentity) -> Proce
     return _process(process, identity, process.accounting or _NO_RECORD, running=True)
 
 
-def _ended_process(record: Accounting, life: Life | None) -> Process:
-    if life is None:
+def _ended_process(record: Accounting, seen: SeenProcess | None) -> Process:
+    if seen is None:
         return _process(RunningProcess(record.pid, ""), UNKNOWN, record, running=False)
-    remains = RunningProcess(record.pid, life.process.type, command=life.process.command)
-    return _process(remains, life.identity, record, running=False)
+    remains = RunningProcess(record.pid, seen.process.type, command=seen.process.command)
+    return _process(remains, seen.identity, record, running=False)
 
 
 def _process(
     process: RunningProcess, identity: ProcessIdentity, record: Accounting, running: bool
 ) -> Process:
-    owner = identity.owner or _NOBODY
+    labels = asdict(identity.owner or _NOBODY)
+    labels["user"] = identity.user
     return Process(
+        **labels,
         pid=process.pid,
         command=identity.command or process.command,
         type=process.type,
         gpu_instance=process.gpu_instance,
         running=running,
-        user=identity.user,
-        namespace=owner.namespace,
-        pod=owner.pod,
-        container=owner.container,
-        slurm_job=owner.slurm_job,
         memory_used_bytes=process.memory_used_bytes,
         utilization_ratio=process.utilization_ratio,
         average_utilization_ratio=record.average_utilization_ratio,

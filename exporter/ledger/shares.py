@@ -17,7 +17,7 @@ class Evidence(NamedTuple):
     """Each allocation's fraction."""
     users: Mapping[Party, float | None] | None
     """The utilisation of each party with processes. None if processes cannot be listed."""
-    passed: Mapping[Party, float]
+    departed: Mapping[Party, float]
     """The utilisation of processes that have left since the last poll."""
     sees_all: bool
 
@@ -50,7 +50,7 @@ def _busy(evidence: Evidence, load: float) -> Mapping[Party, float]:
     rates = {party: rate for party, rate in users.items() if rate is not None}
     if len(rates) < len(users):
         return _equally(users) if evidence.sees_all else {}
-    for party, rate in evidence.passed.items():
+    for party, rate in evidence.departed.items():
         rates[party] = rates.get(party, 0) + rate
     total = sum(rates.values())
     if not evidence.sees_all:

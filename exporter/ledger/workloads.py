@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.ledger.processes import Life, Passed
+from msgspec.structs import asdict
+
+from exporter.ledger.processes import DepartedWork, SeenProcess
 from exporter.ledger.shares import Evidence, Party, split
 from exporter.model.ownership import Owner, Ownership
 from exporter.model.readings import Reading
@@ -76,9 +78,9 @@ class _Use:
     only_serves_mps: bool = True
 
 
-def _uses(lives: Iterable[Life]) -> dict[str, dict[Party, _Use]]:
+def _uses(running: Iterable[SeenProcess]) -> dict[str, dict[Party, _Use]]:
     uses: dict[str, dict[Party, _Use]] = {}
-    for process, identity, _ in lives:
+    for process, identity, _ in running:
         by_party = uses.setdefault(process.gpu_instance, {})
         use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Use())
         memory, rate = process.memory_used_bytes, process.utilization_ratio
@@ -108,18 +110,18 @@ class WorkloadBook:
         step: Step,
         shared: Sequence[Unit],
         holders: Mapping[str, Mapping[Owner, float]],
-        lives: Iterable[Life] | None,
-        passed: Sequence[Passed],
+        running: Iterable[SeenProcess] | None,
+        departed: Sequence[DepartedWork],
         ownership: Ownership,
     ) -> tuple[float, float]:
         """Book one step, and return the busy seconds and the joules that found an owner."""
-        uses = None if lives is None else _uses(lives)
+        uses = None if running is None else _uses(running)
         active: set[tuple[str, Owner]] = set()
         busy_seconds = joules = 0.0
         for unit in shared:
             unit_holders = holders.get(unit.gpu_instance, {})
             unit_uses = None if uses is None else uses.get(unit.gpu_instance, {})
-            evidence = _evidence(unit, unit_holders, unit_uses, passed, ownership.sees_all_pids)
+            evidence = _evidence(unit, unit_holders, unit_uses, departed, ownership.sees_all_pids)
             shares = split(evidence)
             seconds = step.seconds * (unit.time_weight or 0.0)
             present = {*unit_holders, *(unit_uses or ())}
@@ -172,17 +174,13 @@ class WorkloadBook:
         for key in [k for k, a in self._accounts.items() if a.ended_at and a.ended_at < before]:
             del self._accounts[key]
 
-    def workloads(self, up: bool | None) -> Iterator[Workload]:
+    def workloads(self, is_watched: bool, is_fresh: bool) -> Iterator[Workload]:
         for (instance, owner), account in sorted(self._accounts.items(), key=lambda item: item[0]):
-            active = account.ended_at is None and up is not None
-            measured = active and up
+            active = account.ended_at is None and is_watched
+            measured = active and is_fresh
             yield Workload(
+                **asdict(owner),
                 gpu_instance=instance,
-                namespace=owner.namespace,
-                pod=owner.pod,
-                container=owner.container,
-                slurm_job=owner.slurm_job,
-                user=owner.user,
                 active=active,
                 allocated=account.allocated if active else None,
                 processes=account.processes if measured else None,
@@ -200,7 +198,7 @@ def _evidence(
     unit: Unit,
     holders: Mapping[Owner, float],
     uses: Mapping[Party, _Use] | None,
-    passed: Sequence[Passed],
+    departed: Sequence[DepartedWork],
     sees_all: bool,
 ) -> Evidence:
     users = None
@@ -208,7 +206,7 @@ def _evidence(
         users = {party: use.utilization for party, use in uses.items() if not use.only_serves_mps}
     only_holder = next(iter(holders)) if len(holders) == 1 and sees_all else None
     rates: dict[Party, float] = {}
-    for identity, rate in passed:
+    for identity, rate in departed:
         party = only_holder if identity is None else identity.owner
         rates[party] = rates.get(party, 0.0) + rate
     return Evidence(unit.load, holders, users, rates, sees_all)

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from exporter import __version__
+from exporter.model.ownership import OwnerLabels
 from exporter.model.snapshot import Gpu
 
 _BACKENDS = {"n": "nvml", "s": "nvidia-smi", "a": "amdgpu", "r": "rocm-smi"}
@@ -27,12 +28,12 @@ class Metric(NamedTuple):
         return self.name.endswith("_total")
 
 
-_OWNER = ("namespace", "pod", "container", "slurm_job")
+_OWNER = OwnerLabels.__struct_fields__
 SCOPE_LABELS = {
     "gpu": ("gpu", "uuid"),
     "mig": ("gpu", "uuid", "gpu_instance"),
     "process": ("gpu", "uuid", "gpu_instance", "pid", "command"),
-    "workload": ("gpu", "uuid", "gpu_instance", *_OWNER, "user"),
+    "workload": ("gpu", "uuid", "gpu_instance", *_OWNER),
     "omitted": ("gpu", "uuid"),
     "backend": ("backend",),
     "node": (),
@@ -165,7 +166,7 @@ HEALTH = (
 PROCESS = (
     _info("process", "gpu_process_info", "nsar",
           "Always 1. The type is compute, graphics, mps or mixed; empty if no poll saw it run.",
-          "type", "user", *_OWNER),
+          "type", *_OWNER),
     _process("gpu_process_running", "nsar",
              "1 while it runs, then 0 for processes.keep_ended where accounting knows it."),
     _process("gpu_process_memory_used_bytes", "nsar", "Memory that it holds now."),
@@ -219,14 +220,20 @@ EXPORTER = (
     _backend("gpu_exporter_last_poll_timestamp_seconds", "",
              "When the last good poll ended. A scrape gets that poll's values."),
     _node("gpu_exporter_errors_total", "",
-          "Errors by backend or owner source. Reasons: unavailable, timeout, crash, lost, "
-          "reset_required, denied, failed, impossible.", "source", "reason"),
+          "Errors by backend, source or loop of the daemon. Reasons: unavailable, timeout, crash, "
+          "lost, reset_required, denied, failed, impossible.", "source", "reason"),
     _backend("gpu_exporter_worker_restarts_total", "", "Worker processes that were replaced."),
     _node("gpu_exporter_owner_source_up", "",
-          "1 if a source of owners works: procfs, kubelet, pod_logs or job_dir.", "source"),
+          "1 if a source of owners works: procfs, users, pod_logs, pod_cgroups, kubelet or "
+          "job_dir.", "source"),
+    _node("gpu_exporter_source_up", "",
+          "1 if something else that the daemon uses works: xid_events, pci_bus, web_config, "
+          "own_process or log.", "source"),
+    _node("gpu_exporter_log_lines_dropped_total", "", "Log lines that could not be written."),
     _rows("omitted", "")("gpu_exporter_processes_omitted", "",
                          "Processes without series because of processes.limit.", get=int),
-    _node("gpu_exporter_driver_released", "", "1 between SIGUSR1 and SIGUSR2."),
+    _node("gpu_exporter_driver_released", "",
+          "1 between SIGUSR1 and SIGUSR2, once no process of ours holds the driver."),
     _node("gpu_exporter_config_last_reload_successful", "", "0 if the last SIGHUP was refused."),
 )
 # fmt: on

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from prometheus_client import Metric as Family
-from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from exporter.config import Config
@@ -21,7 +21,6 @@ TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 
 _END = b"# EOF\n"
-_OWN_PROCESS = ProcessCollector(registry=None)
 
 
 class _Collector:
@@ -39,8 +38,9 @@ def _encode(family: Family, content_type: str) -> bytes:
 
 
 class Exposition:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, extra: Callable[[], Iterable[Family]] = tuple) -> None:
         """Raises ConfigError for a bad counters file."""
+        self._extra = extra
         self.dcgm = Dcgm(config.metrics)
         self._metrics = CATALOGUE if "native" in config.metrics.names else EXPORTER
         self._exclude = config.metrics.exclude
@@ -58,18 +58,25 @@ class Exposition:
         names: Collection[str] = (),
     ) -> bytes:
         """With `names`, render only those metrics."""
+        is_new = (
+            names or snapshot is not self._snapshot or (content_type, gzip) not in self._rendered
+        )
+        wants_extra = not names or any(name.startswith("process_") for name in names)
+        extra = self._extra() if is_new and wants_extra else ()  # this may wait, so not in the lock
         with self._lock:
             if snapshot is not self._snapshot:
                 self._snapshot, self._rendered = snapshot, {}
             rendered = {} if names else self._rendered
             if (content_type, gzip) not in rendered:
                 body = rendered.get((content_type, False)) or self._body(
-                    snapshot, content_type, names
+                    snapshot, extra, content_type, names
                 )
                 rendered[content_type, gzip] = _compress(body) if gzip else body
             return rendered[content_type, gzip]
 
-    def _body(self, snapshot: Snapshot, content_type: str, names: Collection[str]) -> bytes:
+    def _body(
+        self, snapshot: Snapshot, extra: Iterable[Family], content_type: str, names: Collection[str]
+    ) -> bytes:
         """Encoding is the costly part, and most families stay the same from scrape to scrape."""
 
         def wanted(name: str) -> bool:
@@ -77,7 +84,7 @@ class Exposition:
             return not excluded and (not names or name in names)
 
         before, now = self._families[content_type], {}
-        for family in self._collect(snapshot, wanted):
+        for family in self._collect(snapshot, extra, wanted):
             known = before.get(family.name)
             same = known and known[0].samples == family.samples
             now[family.name] = known if known and same else (family, _encode(family, content_type))
@@ -86,11 +93,13 @@ class Exposition:
         end = _END if content_type == OPENMETRICS else b""
         return b"".join(text for _, text in now.values()) + end
 
-    def _collect(self, snapshot: Snapshot, wanted: Callable[[str], bool]) -> Iterator[Family]:
+    def _collect(
+        self, snapshot: Snapshot, extra: Iterable[Family], wanted: Callable[[str], bool]
+    ) -> Iterator[Family]:
         metrics = (metric for metric in self._metrics if wanted(metric.name))
         yield from native.families(snapshot, metrics, self._process_limit)
         yield from self.dcgm.families(snapshot, wanted)
-        yield from (family for family in _OWN_PROCESS.collect() if wanted(family.samples[0].name))
+        yield from (family for family in extra if wanted(family.samples[0].name))
 
 
 def _compress(body: bytes) -> bytes:

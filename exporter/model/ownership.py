@@ -5,14 +5,18 @@ from __future__ import annotations
 from msgspec import Struct
 
 
-class Owner(Struct, frozen=True, order=True, gc=False, cache_hash=True):
-    """A workload. The labels that do not apply are empty."""
+class OwnerLabels(Struct, frozen=True, gc=False):
+    """What names a workload in metrics, JSON and CSV. Labels that do not apply are empty."""
 
     namespace: str = ""
     pod: str = ""
     container: str = ""
     slurm_job: str = ""
     user: str = ""
+
+
+class Owner(OwnerLabels, frozen=True, order=True, gc=False, cache_hash=True):
+    """A workload."""
 
     @property
     def tenant(self) -> Owner:
@@ -45,6 +49,13 @@ class SlurmJob(Struct, frozen=True):
     partition: str = ""
 
 
+class Grants(Struct, frozen=True):
+    """One answer of a scheduler."""
+
+    allocations: tuple[Allocation, ...] = ()
+    jobs: tuple[SlurmJob, ...] = ()
+
+
 class Ownership(Struct, frozen=True, kw_only=True):
     """All that is known about owners at one poll."""
 
@@ -55,4 +66,3 @@ class Ownership(Struct, frozen=True, kw_only=True):
     """When the kubelet's current answer was asked for, on the monotonic clock."""
     job_dir_asked: float | None = None
     sees_all_pids: bool = True
-    sources_up: dict[str, bool] = {}

@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from msgspec import Struct
 
 from exporter.model.ownership import Ownership
-
-MAX_WATTS = 5000.0
-"""No board draws this much: a higher power, or a faster rise in energy, is a driver fault."""
+from exporter.model.ranges import (
+    MAX_MEMORY,
+    MAX_WATTS,
+    Bytes,
+    Celsius,
+    Count,
+    Generation,
+    Hertz,
+    Joules,
+    Lanes,
+    Range,
+    Ratio,
+    Seconds,
+    Slices,
+    Traffic,
+    TrafficRate,
+    Watts,
+)
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -30,11 +47,11 @@ class Accounting(Struct, frozen=True, gc=False):
     """The driver's record of one process over its life."""
 
     pid: int
-    average_utilization_ratio: float | None = None
-    average_memory_controller_utilization_ratio: float | None = None
-    memory_peak_bytes: int | None = None
-    start_time_seconds: float | None = None
-    duration_seconds: float | None = None
+    average_utilization_ratio: Ratio | None = None
+    average_memory_controller_utilization_ratio: Ratio | None = None
+    memory_peak_bytes: Bytes | None = None
+    start_time_seconds: Seconds | None = None
+    duration_seconds: Seconds | None = None
     """Known once it has ended."""
 
 
@@ -42,8 +59,8 @@ class RunningProcess(Struct, frozen=True, array_like=True, gc=False):
     pid: int
     type: str = "compute"
     gpu_instance: str = ""
-    memory_used_bytes: int | None = None
-    utilization_ratio: float | None = None
+    memory_used_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
     accounting: Accounting | None = None
     command: str = ""
     """The name that a tool printed. The one in /proc wins."""
@@ -54,131 +71,147 @@ class MigDevice(Struct, frozen=True):
 
     uuid: str
     profile: str
-    slices: int | None = None
+    slices: Slices | None = None
 
 
-class Activity(Struct, frozen=True, kw_only=True):
+class Activity(Struct, kw_only=True):
     """What a board and each of its MIG instances report alike."""
 
-    memory_used_bytes: int | None = None
-    memory_free_bytes: int | None = None
-    memory_reserved_bytes: int | None = None
-    memory_total_bytes: int | None = None
-    graphics_active_ratio: float | None = None
-    sm_active_ratio: float | None = None
-    sm_occupancy_ratio: float | None = None
-    tensor_active_ratio: float | None = None
-    memory_bandwidth_ratio: float | None = None
-    pipe_active_ratio: dict[str, float] = {}
+    memory_used_bytes: Bytes | None = None
+    memory_free_bytes: Bytes | None = None
+    memory_reserved_bytes: Bytes | None = None
+    memory_total_bytes: Annotated[int, Range(1, MAX_MEMORY)] | None = None
+    graphics_active_ratio: Ratio | None = None
+    sm_active_ratio: Ratio | None = None
+    sm_occupancy_ratio: Ratio | None = None
+    tensor_active_ratio: Ratio | None = None
+    memory_bandwidth_ratio: Ratio | None = None
+    pipe_active_ratio: dict[str, Ratio] = {}
 
 
-class MigInstance(Activity, frozen=True, kw_only=True):
+class MigInstance(Activity, frozen=True, kw_only=True):  # type: ignore[misc]
     gpu_instance: str
     devices: tuple[MigDevice, ...] = ()
-    slices: int | None = None
-    board_fraction: float | None = None
-    placement_start: int | None = None
+    slices: Slices | None = None
+    board_fraction: Ratio | None = None
+    placement_start: Slices | None = None
 
 
 class Partition(Struct, frozen=True):
     """Marks a device that is one of `count` on a board, with the whole board's draw."""
 
     count: int
-    board_power_watts: float | None = None
-    board_energy_joules: float | None = None
+    board_power_watts: Watts | None = None
+    board_energy_joules: Joules | None = None
 
 
-class Values(Activity, frozen=True, kw_only=True, omit_defaults=True):
+class Values(Activity, kw_only=True, omit_defaults=True):
     """The fields that a reading and a snapshot have in common.
 
     A field is named after its metric, without `gpu_` and `_total`. A dict has one level for each
     of the metric's own labels.
     """
 
-    utilization_ratio: float | None = None
-    memory_controller_utilization_ratio: float | None = None
-    encoder_utilization_ratio: float | None = None
-    decoder_utilization_ratio: float | None = None
-    memory_used_ratio: float | None = None
-    temperature_celsius: dict[str, float] = {}
-    temperature_limit_celsius: dict[str, dict[str, float]] = {}
-    fan_speed_ratio: float | None = None
-    power_watts: float | None = None
-    power_instant_watts: float | None = None
-    power_limit_watts: float | None = None
-    driver_energy_joules: float | None = None
-    clock_hertz: dict[str, float] = {}
-    clock_max_hertz: dict[str, float] = {}
-    performance_state: int | None = None
+    utilization_ratio: Ratio | None = None
+    memory_controller_utilization_ratio: Ratio | None = None
+    encoder_utilization_ratio: Ratio | None = None
+    decoder_utilization_ratio: Ratio | None = None
+    memory_used_ratio: Ratio | None = None
+    temperature_celsius: dict[str, Celsius] = {}
+    temperature_limit_celsius: dict[str, dict[str, Celsius]] = {}
+    fan_speed_ratio: Annotated[float, Range(0, 3)] | None = None
+    power_watts: Watts | None = None
+    power_instant_watts: Watts | None = None
+    power_limit_watts: Annotated[float, Range(1, MAX_WATTS)] | None = None
+    driver_energy_joules: Joules | None = None
+    clock_hertz: dict[str, Hertz] = {}
+    clock_max_hertz: dict[str, Annotated[float, Range(1, 1e11)]] = {}
+    performance_state: Annotated[int, Range(0, 15)] | None = None
     mode_enabled: dict[str, bool] = {}
-    utilization_peak_ratio: float | None = None
-    power_peak_watts: float | None = None
+    utilization_peak_ratio: Ratio | None = None
+    power_peak_watts: Watts | None = None
 
     throttled: dict[str, bool] = {}
-    throttled_seconds: dict[str, float] = {}
-    ecc_errors: dict[str, int] = {}
-    ecc_lifetime_errors: dict[str, int] = {}
-    remapped_rows: dict[str, int] = {}
+    throttled_seconds: dict[str, Annotated[float, Range(0, 1e9)]] = {}
+    ecc_errors: dict[str, Count] = {}
+    ecc_lifetime_errors: dict[str, Count] = {}
+    remapped_rows: dict[str, Count] = {}
     row_remap_pending: bool | None = None
     row_remap_failed: bool | None = None
-    retired_pages: dict[str, int] = {}
+    retired_pages: dict[str, Count] = {}
     page_retirement_pending: bool | None = None
     reset_required: bool | None = None
     vgpu_licensed: bool | None = None
 
-    pcie_link_generation: int | None = None
-    pcie_link_width: int | None = None
-    pcie_link_max_generation: int | None = None
-    pcie_link_max_width: int | None = None
-    pcie_replays: int | None = None
-    pcie_bytes: dict[str, int] = {}
-    pcie_bytes_per_second: dict[str, float] = {}
-    nvlink_bytes: dict[str, int] = {}
-    nvlink_bytes_per_second: dict[str, float] = {}
+    pcie_link_generation: Generation | None = None
+    pcie_link_width: Lanes | None = None
+    pcie_link_max_generation: Generation | None = None
+    pcie_link_max_width: Lanes | None = None
+    pcie_replays: Count | None = None
+    pcie_bytes: dict[str, Traffic] = {}
+    pcie_bytes_per_second: dict[str, TrafficRate] = {}
+    nvlink_bytes: dict[str, Traffic] = {}
+    nvlink_bytes_per_second: dict[str, TrafficRate] = {}
     nvlink_up: dict[str, bool] = {}
-    nvlink_errors: dict[str, dict[str, int]] = {}
+    nvlink_errors: dict[str, dict[str, Count]] = {}
 
     mig_instances: tuple[MigInstance, ...] = ()
 
 
-class Reading(Values, frozen=True, kw_only=True):
-    """One poll of one GPU. Counters are the driver's own, and peaks span this poll alone."""
+class Fields(Values, kw_only=True):
+    """What a backend fills in. Counters are the driver's own, and peaks span this poll alone."""
 
-    time: float
-    """On the monotonic clock, which all processes of a host share."""
+    time: float = 0.0
+    """On the monotonic clock, which all processes of a host share. By default, the read's end."""
     processes: tuple[RunningProcess, ...] | None = None
-    unlisted_utilization: dict[int, float] = {}
+    unlisted_utilization: dict[int, Ratio] = {}
     """Work since the last poll, by pid, of processes that no longer run."""
     ended: tuple[Accounting, ...] = ()
     """Records that the driver closed since the last poll, oldest first."""
     ended_is_backlog: bool = False
     """`ended` is all that the driver remembers, so some of it may have been reported before."""
+    ended_is_late: bool = False
+    """The driver has records that are still to be read."""
     watches_xids: bool = False
     partition: Partition | None = None
+
+
+class Reading(Fields, frozen=True, kw_only=True):  # type: ignore[misc]
+    """One poll of one GPU: a backend's fields, once they have been checked."""
 
 
 class Fault(Struct, frozen=True):
     reason: str
     """One of those that `gpu_exporter_errors_total` lists."""
     message: str
+    kind: str = ""
+    """Set where a vendor's record has a fix: no_library, no_driver, no_tool or version_mismatch."""
 
 
 class Poll(Struct, frozen=True, kw_only=True):
-    """One attempt to read one vendor's GPUs. Dicts of GPUs are keyed by UUID."""
+    """What a supervisor has learnt about one vendor's GPUs. Dicts of GPUs are keyed by UUID."""
 
     vendor: str
     backend: str = ""
     """Empty while none has ever worked."""
     gpus: tuple[Identity, ...] = ()
-    """Every GPU that is known. One with neither a reading nor a fault was not reached."""
+    """Every GPU that is known. One with neither a reading nor a fault is still awaited."""
     readings: dict[str, Reading] = {}
     down: dict[str, Fault] = {}
     failures: dict[str, Fault] = {}
     """By backend: why it reads nothing."""
     complete: bool = False
+    """The worker came to the end of the poll."""
+    interim: bool = False
+    """Sent during a poll or between two: a slow GPU's reading, or only a sign of life."""
     started: float = 0.0
     valid_for: float = 0.0
     """The age at which a reading is withdrawn."""
+    longest_wait: float = 0.0
+    """The most time between two readings of a GPU that still counts as up."""
+    next_within: float = 0.0
+    """The supervisor has stalled if it says nothing for longer."""
+    sources_up: dict[str, bool] = {}
     reasons: tuple[str, ...] = ()
     """One for each error of this poll."""
     restarts: int = 0

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from exporter.model.ownership import SlurmJob
+from exporter.model.ownership import OwnerLabels, SlurmJob
 from exporter.model.readings import Values
 
 
-class Process(Struct, frozen=True, gc=False):
+class Process(OwnerLabels, frozen=True, kw_only=True, gc=False):
+    """The labels are its owner's, except that `user` is the one that it runs as."""
+
     pid: int
     command: str = ""
     type: str = ""
     gpu_instance: str = ""
     running: bool = True
-    user: str = ""
-    namespace: str = ""
-    pod: str = ""
-    container: str = ""
-    slurm_job: str = ""
     memory_used_bytes: int | None = None
     utilization_ratio: float | None = None
     average_utilization_ratio: float | None = None
@@ -28,13 +25,8 @@ class Process(Struct, frozen=True, gc=False):
     duration_seconds: float | None = None
 
 
-class Workload(Struct, frozen=True, kw_only=True, gc=False):
+class Workload(OwnerLabels, frozen=True, kw_only=True, gc=False):
     gpu_instance: str
-    namespace: str
-    pod: str
-    container: str
-    slurm_job: str
-    user: str
     active: bool
     """False once it has ended, while its counters linger."""
     allocated: bool | None
@@ -48,7 +40,7 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     start_time_seconds: float
 
 
-class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):
+class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):  # type: ignore[misc]
     index: int
     uuid: str
     vendor: str
@@ -80,6 +72,7 @@ class BackendStatus(Struct, frozen=True):
     name: str
     up: bool | None = None
     error: str | None = None
+    error_kind: str | None = None
     polls: int = 0
     poll_duration_seconds: float | None = None
     last_poll_timestamp_seconds: float | None = None
@@ -107,6 +100,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     backends: tuple[BackendStatus, ...] = ()
     pci_devices: dict[str, int] = {}
     owner_source_up: dict[str, bool] = {}
+    source_up: dict[str, bool] = {}
+    log_lines_dropped: int = 0
     errors: dict[str, dict[str, int]] = {}
     driver_released: bool = False
     config_last_reload_successful: bool = True

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import NamedTuple
-
-from exporter.linux import list_folder
 
 # Static pods have a hash without dashes for a UID. systemd's slices spell dashes as underscores.
 _POD = re.compile(r"(?:^|-)pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice|$)")
@@ -73,13 +72,13 @@ def live_pods(sysfs: str) -> set[str] | None:
     """
     mount = f"{sysfs}/fs/cgroup"
     for hierarchy in (mount, f"{mount}/memory", f"{mount}/pids"):
-        pending = [f"{hierarchy}/{name}" for name in list_folder(hierarchy) if "kube" in name]
+        pending = [f"{hierarchy}/{name}" for name in _list(hierarchy) if "kube" in name]
         in_view = False
         uids = set()
         while pending:
             folder = pending.pop()
             in_view |= "kubepods" in folder.removeprefix(mount)
-            for name in list_folder(folder):
+            for name in _list(folder):
                 if uid := pod_uid(name):
                     uids.add(uid)
                 elif "kubepods" in name or name in _QOS_CLASSES:
@@ -87,3 +86,11 @@ def live_pods(sysfs: str) -> set[str] | None:
         if in_view:
             return uids
     return None
+
+
+def _list(folder: str) -> list[str]:
+    """Only a folder that is gone is empty. After any other error, live pods would look finished."""
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []

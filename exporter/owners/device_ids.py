@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from exporter.vendors import VENDORS
+
 _UUID = r"(?:gpu|mig)-[0-9a-f-]+"
+_PCI_ADDRESS = r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d"
 _PLAIN = re.compile(
-    rf"({_UUID}|nvidia\d+|amdgpu_xcp_\d+|[0-9a-f]{{4}}:[0-9a-f]{{2}}:[0-9a-f]{{2}}\.\d)"
+    "|".join([_UUID, _PCI_ADDRESS, *(name for v in VENDORS.values() for name in v.device_names)])
 )
 _OLD_MIG = re.compile(rf"mig-({_UUID})/(\d+)/\d+")
 _GKE_MIG = re.compile(r"(nvidia\d+)/gi(\d+)")
 _REPLICA = re.compile(r"(?:::|/vgpu)\d+$")
-_DRA = re.compile(r"gpu-(\d+)(?:-mig-(.+)-\d+-(\d+))?")
-_DRA_DRIVER = "gpu.nvidia.com"
+_DRA = {driver: rule for v in VENDORS.values() for driver, rule in v.dra_devices.items()}
 
 
 class DeviceId(NamedTuple):
@@ -33,8 +35,11 @@ def parse_device_id(text: str) -> DeviceId | None:
 
 
 def parse_claim(driver: str, device: str) -> DeviceId | None:
-    match = _DRA.fullmatch(device) if driver == _DRA_DRIVER else None
+    if driver not in _DRA:
+        return None
+    pattern, name = _DRA[driver]
+    match = re.fullmatch(pattern, device)
     if match is None:
         return None
-    minor, profile, start = match.groups()
-    return DeviceId(f"nvidia{minor}", f"{profile}@{start}" if profile else "")
+    instance = f"{match['profile']}@{match['start']}" if match.groupdict().get("profile") else ""
+    return DeviceId(match.expand(name), instance)

@@ -9,9 +9,8 @@ from __future__ import annotations
 import os
 import re
 
-from exporter.model.ownership import Allocation, Owner, SlurmJob
+from exporter.model.ownership import Allocation, Grants, Owner, SlurmJob
 from exporter.owners.device_ids import parse_device_id
-from exporter.owners.source import Grants, unreadable
 from exporter.text import printable
 
 _MAX_BYTES = 1 << 16
@@ -19,11 +18,8 @@ _BY_INDEX = re.compile(r"(\d+)(?:\.(\d+))?")
 
 
 def read(folder: str) -> Grants:
-    try:
-        files = sorted((entry.name, entry.path) for entry in os.scandir(folder) if entry.is_file())
-        return _parse({name: _lines(path) for name, path in files if _device(name)})
-    except OSError as error:
-        raise unreadable(error) from None
+    files = sorted((entry.name, entry.path) for entry in os.scandir(folder) if entry.is_file())
+    return _parse({name: _lines(path) for name, path in files if _device(name)})
 
 
 def _lines(path: str) -> list[str]:

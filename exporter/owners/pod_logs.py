@@ -16,17 +16,21 @@ _PREFIX = 8
 
 
 class PodLogs:
-    """One listing of the folders."""
+    """One listing of the folders. Raises OSError if there is none to list."""
 
     def __init__(self, root: str) -> None:
-        self._root = root
         self.pods: dict[str, tuple[str, str]] = {}
         """(namespace, pod) by UID."""
+        self._only_containers: dict[str, Owner] = {}
         self._containers: dict[str, list[tuple[str, Owner]]] = {}
-        for name in list_folder(f"{root}/pods"):
+        pods, containers = _list(f"{root}/pods", f"{root}/containers")
+        for name in pods:
             if len(parts := printable(name).split("_")) == 3:
-                self.pods[parts[2]] = parts[0], parts[1]
-        for name in list_folder(f"{root}/containers"):
+                namespace, pod, uid = parts
+                self.pods[uid] = namespace, pod
+                if len(inside := list_folder(f"{root}/pods/{name}")) == 1:
+                    self._only_containers[uid] = Owner(namespace, pod, printable(inside[0]))
+        for name in containers:
             if match := _CONTAINER_LOG.fullmatch(printable(name)):
                 pod, namespace, container, known = match.groups()
                 entry = known, Owner(namespace, pod, container)
@@ -36,13 +40,19 @@ class PodLogs:
         for known, owner in self._containers.get(cgroup.container_id[:_PREFIX], ()):
             if cgroup.container_id.startswith(known):
                 return owner
-        if cgroup.pod_uid in self.pods:
-            namespace, pod = self.pods[cgroup.pod_uid]
-            containers = list_folder(f"{self._root}/pods/{namespace}_{pod}_{cgroup.pod_uid}")
-            if len(containers) == 1:
-                return Owner(namespace, pod, printable(containers[0]))
-        return None
+        return self._only_containers.get(cgroup.pod_uid)
 
 
-def is_readable(root: str) -> bool:
-    return any(os.access(f"{root}/{name}", os.R_OK) for name in ("pods", "containers"))
+def _list(*folders: str) -> list[list[str]]:
+    """Either folder is enough."""
+    listings: list[list[str]] = []
+    missing = []
+    for folder in folders:
+        try:
+            listings.append(os.listdir(folder))
+        except (FileNotFoundError, PermissionError) as error:
+            listings.append([])
+            missing.append(error)
+    if len(missing) == len(folders):
+        raise missing[0]
+    return listings

@@ -1,17 +1,20 @@
-"""Pid to owner. A process is looked up once in its life."""
+"""Pid to owner. A process is read once in its life, and named again when a name arrives."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from exporter.config.schema import Paths
 from exporter.model.ownership import Owner, ProcessIdentity
+from exporter.owners.pids import PidTable
 from exporter.owners.pod_logs import PodLogs
 from exporter.owners.procfs import Facts, Procfs
 from exporter.owners.users import Users
+from exporter.sources import Feed
 
 _RELIST_SECONDS = 1.0
+_LISTING_WAIT_SECONDS = 0.1
 _SHORT_ID = 12
 
 
@@ -19,87 +22,117 @@ _SHORT_ID = 12
 class _Entry:
     stamp: tuple[int, int]
     facts: Facts
+    seen: float
     identity: ProcessIdentity
-    settled: bool = False
-    """False while a name is pending."""
+    named_at: int | None = None
+    """The revision of the names that `identity` was made from. None while one is awaited."""
 
 
 class ProcessOwners:
-    def __init__(self, paths: Paths, procfs: Procfs, users: Users) -> None:
-        self._paths = paths
+    """For use by one thread."""
+
+    def __init__(self, procfs: Procfs, users: Users, pod_logs: Feed[PodLogs] | None) -> None:
+        self.table = PidTable(self._read)
         self._procfs = procfs
         self._users = users
-        self._entries: dict[int, _Entry] = {}
-        self._pod_logs: PodLogs | None = None
-        self._listed_at = 0.0
-        self._now = 0.0
-        self.job_users: dict[str, str] = {}
+        self._pod_logs = pod_logs
+        self._relisted = 0.0
+        self._job_uids: dict[str, int] = {}
         """One user for each job with processes, so that its series do not split."""
+        self._scheduler_users: dict[str, str] = {}
+        self._revision = 0
 
-    def identify(
-        self, pids: Iterable[int], named_users: Mapping[str, str], now: float, forget_others: bool
-    ) -> dict[int, ProcessIdentity]:
-        """`named_users` has the users that the scheduler gives for its jobs."""
-        self._now = now
-        self.job_users.update(named_users)
-        known = self._entries
-        entries = {pid: entry for pid in pids if (entry := self._entry(pid, known.get(pid)))}
-        self._entries = entries if forget_others else known | entries
-        jobs = set()
-        for entry in self._entries.values():
-            owner = entry.identity.owner
-            if not entry.settled or (
-                owner and owner.slurm_job and owner.user != self.job_users.get(owner.slurm_job)
-            ):
-                self._name(entry)
-                owner = entry.identity.owner
-            if owner and owner.slurm_job:
-                jobs.add(owner.slurm_job)
-        self.job_users = {job: self.job_users[job] for job in jobs}
-        return {pid: entry.identity for pid, entry in entries.items()}
-
-    def _entry(self, pid: int, entry: _Entry | None) -> _Entry | None:
+    def _read(self, pid: int, entry: _Entry | None) -> _Entry | None:
+        """Runs on the table's thread."""
         stamp = self._procfs.stamp(pid)
+        cgroup = entry and entry.facts.cgroup
+        if cgroup and cgroup.slurm_step and not cgroup.slurm_job:
+            entry = None  # its step daemon has not shown the job's id yet
         if stamp is None or (entry and entry.stamp == stamp):
             return stamp and entry
         if entry and (stat := self._procfs.stat(pid)) and stat.started == entry.facts.stat.started:
             entry.stamp = stamp
             return entry
         facts = self._procfs.facts(pid)
-        return facts and _Entry(stamp, facts, ProcessIdentity())
+        return facts and _Entry(stamp, facts, time.monotonic(), ProcessIdentity())
 
-    def _name(self, entry: _Entry) -> None:
-        stat, uid, _ = entry.facts
+    def identify(
+        self, vendor: str, pids: Collection[int], named_users: Mapping[str, str], complete: bool
+    ) -> dict[int, ProcessIdentity]:
+        """`named_users` has the users that the scheduler gives for its jobs."""
+        entries = self.table.get(vendor, pids, complete)
+        if not named_users.items() <= self._scheduler_users.items():
+            self._scheduler_users.update(named_users)
+            self._revision += 1
+        revision = self._revision + self._users.revision
+        for entry in entries.values():
+            if entry.named_at != revision:
+                self._name(entry, revision)
+        if self._job_uids or self._scheduler_users:
+            jobs = {e.identity.owner.slurm_job for e in self.table.known() if e.identity.owner}
+            self._job_uids = {job: uid for job, uid in self._job_uids.items() if job in jobs}
+            self._scheduler_users = {
+                job: user
+                for job, user in self._scheduler_users.items()
+                if job in jobs or job in named_users
+            }
+        return {pid: entry.identity for pid, entry in entries.items()}
+
+    def job_users(self) -> dict[str, str]:
+        """Of the jobs that have processes."""
+        return {job: user for job in self._job_uids if (user := self._job_user(job))}
+
+    def uids(self) -> set[int]:
+        own = {entry.facts.uid for entry in self.table.known() if entry.facts.uid is not None}
+        return own | set(self._job_uids.values())
+
+    def _job_user(self, job: str) -> str | None:
+        return self._scheduler_users.get(job) or self._users.name(self._job_uids[job])
+
+    def _name(self, entry: _Entry, revision: int) -> None:
+        stat, uid, cgroup = entry.facts
         user = "" if uid is None else self._users.name(uid)
-        owner = self._owner(entry.facts, user)
+        owner = self._owner(entry, user)
         entry.identity = ProcessIdentity(stat.started, stat.command, user or "", owner)
-        entry.settled = user is not None and (owner is not None or entry.facts.cgroup is None)
+        is_settled = user is not None and (owner is not None or cgroup is None)
+        entry.named_at = revision if is_settled else None
 
-    def _owner(self, facts: Facts, user: str | None) -> Owner | None:
-        cgroup = facts.cgroup
+    def _owner(self, entry: _Entry, user: str | None) -> Owner | None:
+        _, uid, cgroup = entry.facts
         if cgroup is None:
             return None
+        earlier = entry.identity.owner
+        if earlier and earlier.container:  # its log folder may be gone by now
+            return earlier
         if cgroup.in_kubernetes or cgroup.container_id:
             # From a private cgroup namespace, a neighbour's path may show nothing but its id.
-            pod = self._pod_logs.owner(cgroup) if self._pod_logs else None
-            if pod is None and self._paths.pod_logs and self._may_relist(cgroup.in_kubernetes):
-                self._pod_logs, self._listed_at = PodLogs(self._paths.pod_logs), self._now
-                pod = self._pod_logs.owner(cgroup)
-            if pod or cgroup.in_kubernetes:
+            pod, is_sure = self._pod(entry)
+            if pod or cgroup.in_kubernetes or not is_sure:
                 return pod
-        if cgroup.slurm_job or cgroup.slurm_step:
-            job = cgroup.slurm_job or self._procfs.slurm_job_of_step(
-                self._paths.sysfs, cgroup.slurm_step
-            )
-            if cgroup.slurm_uid is not None:
-                user = self._users.name(cgroup.slurm_uid)
-            if not job or not (user or job in self.job_users):
-                return None
-            return Owner(slurm_job=job, user=self.job_users.setdefault(job, user or ""))
+        if job := cgroup.slurm_job:
+            uid = uid if cgroup.slurm_uid is None else cgroup.slurm_uid
+            if uid is not None:
+                self._job_uids.setdefault(job, uid)
+            user = self._job_user(job) if job in self._job_uids else None
+            return Owner(slurm_job=job, user=user) if user else None
+        if cgroup.slurm_step:
+            return None
         if cgroup.container_id:
             return Owner(container=cgroup.container_id[:_SHORT_ID])
         return Owner(user=user) if user else None
 
-    def _may_relist(self, can_wait: bool) -> bool:
-        """A pod waits for its name; any other container is named at once, so must be sure."""
-        return self._now - self._listed_at > (_RELIST_SECONDS if can_wait else 0)
+    def _pod(self, entry: _Entry) -> tuple[Owner | None, bool]:
+        """The pod, and whether the answer comes from a listing that is newer than the process."""
+        feed, cgroup = self._pod_logs, entry.facts.cgroup
+        if feed is None or cgroup is None:
+            return None, True
+        if pod := feed.latest and feed.latest.value.owner(cgroup):
+            return pod, True
+        now = time.monotonic()
+        if self._relisted < entry.seen or now - self._relisted > _RELIST_SECONDS:
+            self._relisted = now
+            feed.refresh(_LISTING_WAIT_SECONDS)
+        latest, fault = feed.latest, feed.source.fault
+        has_none = fault is not None and fault.reason in ("unavailable", "denied")
+        is_sure = has_none or (latest is not None and latest.asked >= entry.seen)
+        return latest.value.owner(cgroup) if latest else None, is_sure

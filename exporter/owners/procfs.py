@@ -7,14 +7,18 @@ import os
 import re
 from typing import NamedTuple
 
-from exporter.linux import list_folder, read_file
+from exporter.linux import list_folder
 from exporter.owners import cgroups
 from exporter.owners.cgroups import Cgroup
+from exporter.sources import SourceError
 from exporter.text import printable
+from exporter.vendors import VENDORS
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
-_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
+_GPU_DEVICES = tuple(path for vendor in VENDORS.values() for path in vendor.device_files)
 _STEP_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
+_GONE = (FileNotFoundError, ProcessLookupError, NotADirectoryError, PermissionError)
+"""The process has ended, or hidepid hides it. Any other error is a fault of the source."""
 
 HOST_PID_FIX = "set hostPID: true on the pod, or run the container with --pid=host"
 
@@ -31,12 +35,26 @@ class Facts(NamedTuple):
     cgroup: Cgroup | None
 
 
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return (file.read() or b"").decode(errors="replace").strip()
+    except _GONE:
+        return ""
+
+
 class Procfs:
-    def __init__(self, root: str) -> None:
+    """Any of these calls may hang."""
+
+    def __init__(self, root: str, sysfs: str) -> None:
         self.root = root
+        self.sees_host: bool | None = None
+        self._sysfs = sysfs
+
+    def find_namespace(self) -> None:
         try:
-            self.sees_host = os.readlink(f"{root}/self/ns/pid") == _HOST_PID_NAMESPACE
-        except OSError:
+            self.sees_host = os.readlink(f"{self.root}/self/ns/pid") == _HOST_PID_NAMESPACE
+        except _GONE:
             self.sees_host = True
 
     @property
@@ -44,17 +62,24 @@ class Procfs:
         """Mounted with hidepid, or missing."""
         return not os.access(f"{self.root}/1/stat", os.R_OK)
 
+    def check_view(self) -> None:
+        """Raise SourceError unless all of the host's processes are in view."""
+        self.find_namespace()
+        if not self.sees_host or self.hides_pids:
+            fix = "run as root, or check paths.procfs" if self.sees_host else HOST_PID_FIX
+            raise SourceError("denied", f"cannot see the host's pids in {self.root}; {fix}")
+
     def stamp(self, pid: int) -> tuple[int, int] | None:
         """A cheap sign of life. While it stays the same, so does the process."""
         try:
             status = os.stat(f"{self.root}/{pid}/stat")
-        except OSError:
+        except _GONE:
             return None
         return status.st_ino, status.st_ctime_ns
 
     def stat(self, pid: int) -> Stat | None:
         # The name may hold anything, brackets too.
-        head, _, tail = read_file(f"{self.root}/{pid}/stat").rpartition(")")
+        head, _, tail = _read(f"{self.root}/{pid}/stat").rpartition(")")
         fields = tail.split()
         try:
             # One tick is added so that a start at boot is not 0, which means unknown.
@@ -66,14 +91,15 @@ class Procfs:
         stat = self.stat(pid)
         if stat is None or not (self.sees_host or self._has_gpu_open(pid)):
             return None
-        uid = re.search(r"^Uid:\s+(\d+)", read_file(f"{self.root}/{pid}/status"), re.MULTILINE)
-        content = read_file(f"{self.root}/{pid}/cgroup")
+        uid = re.search(r"^Uid:\s+(\d+)", _read(f"{self.root}/{pid}/status"), re.MULTILINE)
+        content = _read(f"{self.root}/{pid}/cgroup")
+        cgroup = cgroups.parse(content) if content else None
+        if cgroup and cgroup.slurm_step and not cgroup.slurm_job:
+            cgroup = cgroup._replace(slurm_job=self._slurm_job_of_step(cgroup.slurm_step))
         after = self.stat(pid)
         if after is None or after.started != stat.started:
             return None
-        return Facts(
-            stat, int(uid[1]) if uid else None, cgroups.parse(content) if content else None
-        )
+        return Facts(stat, int(uid[1]) if uid else None, cgroup)
 
     def _has_gpu_open(self, pid: int) -> bool:
         """Old drivers give host pids to a container, where the same number is someone else."""
@@ -84,11 +110,11 @@ class Procfs:
                     return True
         return False
 
-    def slurm_job_of_step(self, sysfs: str, step: str) -> str:
+    def _slurm_job_of_step(self, step: str) -> str:
         """A SLUID holds no job id, but the step daemon shows it in its process title."""
-        for pid in read_file(f"{sysfs}/fs/cgroup{step}/slurm/cgroup.procs").split():
+        for pid in _read(f"{self._sysfs}/fs/cgroup{step}/slurm/cgroup.procs").split():
             if self._is_step_daemon(pid) and (
-                title := _STEP_TITLE.match(read_file(f"{self.root}/{pid}/cmdline"))
+                title := _STEP_TITLE.match(_read(f"{self.root}/{pid}/cmdline"))
             ):
                 return title[1]
         return ""

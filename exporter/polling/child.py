@@ -1,235 +1,253 @@
-"""A worker process as its parent sees it."""
+"""A worker as its parent sees it: what it has said, and whether it is overdue."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import select
-import signal
-import subprocess
-import sys
-import threading
+import socket
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
-import exporter
-from exporter.backends import BACKENDS
-from exporter.backends.base import Settings
-from exporter.linux import read_file
+from exporter.backends.base import Request, Settings
 from exporter.model.readings import Fault, Identity, Reading
 from exporter.polling import messages as m
-from exporter.polling.schedule import Alarm
+from exporter.polling.launch import ProbeProcess, WorkerProcess
+from exporter.polling.unkillable import Unkillable, kill_group
+from exporter.vendors import BACKENDS, VENDOR_OF
+from exporter.waiting import Alarm, Deadline, readable
 
-_OPEN_SECONDS = 20.0
+OPEN_SECONDS = 20.0
 """Without persistence mode, opening the driver takes seconds for each GPU."""
+TIMEOUTS_PER_READ = 10
+"""The limit on a whole read of one GPU whose calls each return in time."""
 _TOOL_GRACE_SECONDS = 2.0
 """A worker times its own tool calls, and needs a moment to report one that ran out."""
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from exporter.polling.worker import main; main(int(sys.argv[1]))"
-)
-
-
-class Unkillable:
-    """Killed processes that the kernel has not let go, by what they were stuck on."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._stuck: list[tuple[Hashable, Callable[[], bool]]] = []
-
-    def add(self, cause: Hashable, lingers: Callable[[], bool]) -> None:
-        with self._lock:
-            self._stuck.append((cause, lingers))
-
-    def count(self, cause: Hashable) -> int:
-        with self._lock:
-            self._stuck = [(stuck_on, lingers) for stuck_on, lingers in self._stuck if lingers()]
-            return sum(stuck_on == cause for stuck_on, _ in self._stuck)
-
-
-def _is_in_the_kernel(pid: int) -> bool:
-    return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].startswith("D")
+_decode = msgspec.msgpack.Decoder(m.Message).decode
 
 
 @dataclass
 class Outcome:
-    """How far one poll came."""
+    """What a worker has said since it was last asked. Dicts of GPUs are keyed by index."""
 
-    listed: tuple[int, ...] | None = None
     identities: dict[int, Identity] = field(default_factory=dict)
+    listed: tuple[int, ...] | None = None
     readings: dict[int, Reading] = field(default_factory=dict)
+    problems: dict[int, dict[str, Fault]] = field(default_factory=dict)
     down: dict[int, Fault] = field(default_factory=dict)
     unselected: set[int] = field(default_factory=set)
+    longest_read: float = 0.0
     done: m.Done | None = None
-    """None if the worker has to be replaced."""
+    ended: bool = False
+    """The worker has to be replaced. One of the next three says why, unless it asked for that."""
+    by_a_gpu: bool = False
+    """A GPU hung or crashed it. That one is in `down`, if it is known which."""
+    xid_fault: Fault | None = None
     fault: Fault | None = None
-    blamed: int | None = None
-    """The GPU that the worker was reading when `fault` struck."""
+    """One that is the whole backend's."""
+
+
+@dataclass
+class _Read:
+    thread: int
+    began: float
+    heard: float
+    call: Deadline
+    whole: Deadline
 
 
 class Child:
     def __init__(
         self,
         settings: Settings,
-        unkillable: Unkillable,
+        process: WorkerProcess | ProbeProcess,
         on_xid: Callable[[Identity, m.Xid], None] | None = None,
     ) -> None:
         self.settings = settings
-        self._unkillable = unkillable
+        self.outcome = Outcome()
+        self._process = process
         self._on_xid = on_xid
-        # The worker gets this interpreter's modules, and nothing from the working directory.
-        home = os.path.dirname(os.path.dirname(os.path.abspath(exporter.__file__)))
-        path = dict.fromkeys([*(entry for entry in sys.path if os.path.isabs(entry)), home])
-        self._process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _BOOTSTRAP, str(os.getpid()), *path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
-        self._decode = msgspec.msgpack.Decoder(m.Message).decode
+        self._limit = settings.timeout + _TOOL_GRACE_SECONDS * bool(BACKENDS[settings.backend].tool)
         self._bytes = bytearray()
-        self._inbox: deque[m.Message] = deque()
-        self._identities: dict[int, Identity] = {}
+        self._pid: int | None = None
         self._tools: set[int] = set()
-        self._only: int | None = None
+        self._xid_thread: int | None = None
         self._is_open = False
-        self._current: int | None = None
-        self._send(settings)
+        self._poll: Deadline | None = None
+        self._slow_open: Deadline | None = None
+        self._reads: dict[int, _Read] = {}
+        self._stuck_on: set[int] = set()
 
-    def _send(self, message: msgspec.Struct) -> None:
+    def fileno(self) -> int:
+        return self._process.socket.fileno()
+
+    def ask(self, request: Request) -> None:
+        self._poll = Deadline(self._limit if self._is_open else max(self._limit, OPEN_SECONDS))
+        if request.only is not None:
+            self._stuck_on = {request.only}
         with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
-            self._requests.write(m.frame(message))
+            self._process.socket.send(m.frame(request), socket.MSG_NOSIGNAL)
 
-    def poll(
-        self, request: m.Request, stop: Alarm, on_slow: Callable[[Fault], None] | None = None
-    ) -> Outcome | None:
-        """Run one poll. None if `stop` rang. `on_slow` hears of a driver that is slow to open."""
-        timeout = self.settings.timeout
-        runs_tool = BACKENDS[self.settings.backend].runs_tool
-        step = timeout + _TOOL_GRACE_SECONDS if runs_tool else timeout
-        overdue = Fault("timeout", f"no answer within {timeout:g} s")
-        outcome = Outcome(identities=self._identities)
-        self._only = request.only
-        self._send(request)
-        allowed = step if self._is_open else max(step, _OPEN_SECONDS)
-        may_be_slow = False
-        while True:
-            try:
-                message = self._receive(time.monotonic() + allowed, stop)
-            except (EOFError, msgspec.DecodeError):
-                outcome.fault, outcome.blamed = Fault("crash", self._death()), self._current
-                return outcome
-            if message is None:
-                if stop.wait(0):
-                    return None
-                if may_be_slow and step < _OPEN_SECONDS:
-                    if on_slow:
-                        on_slow(overdue)
-                    allowed, may_be_slow = _OPEN_SECONDS - step, False
-                    continue
-                outcome.fault, outcome.blamed = overdue, self._current
-                return outcome
-            allowed, may_be_slow = step, isinstance(message, m.Starting)
-            if self._take(message, outcome):
-                self._current = None
-                return outcome
+    def take(self) -> Outcome:
+        outcome, self.outcome = self.outcome, Outcome(self.outcome.identities)
+        return outcome
 
-    def _take(self, message: m.Message, outcome: Outcome) -> bool:
-        """Note a message, and tell whether it ends the poll."""
+    @property
+    def is_reading(self) -> bool:
+        return bool(self._reads)
+
+    @property
+    def overdue(self) -> Fault:
+        return Fault("timeout", f"no answer within {self.settings.timeout:g} s")
+
+    def is_slow_to_open(self) -> bool:
+        return self._slow_open is not None and self._slow_open.has_passed()
+
+    @property
+    def next_look(self) -> float:
+        deadlines = (self._poll, self._slow_open, *(read.call for read in self._reads.values()))
+        return min((d.next_look or 0.25 for d in deadlines if d), default=float("inf"))
+
+    def receive(self) -> None:
+        try:
+            chunk = self._process.socket.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            chunk = b""
+        self._bytes += chunk
+        try:
+            for message in _complete_messages(self._bytes):
+                if not self.outcome.ended:
+                    self._note(message)
+        except msgspec.DecodeError:
+            chunk = b""
+        if not chunk and not self.outcome.ended:
+            self._blame(*self._process.death())
+
+    def _note(self, message: m.Message) -> None:
+        outcome, now = self.outcome, time.monotonic()
         match message:
             case m.Next():
-                self._current = message.index
+                call, whole = Deadline(self._limit), Deadline(self._limit * TIMEOUTS_PER_READ)
+                self._reads[message.index] = _Read(message.thread, now, now, call, whole)
             case m.Read():
-                outcome.readings[message.index] = message.reading
+                self._end_read(message.index)
+                outcome.readings[message.index] = _after(
+                    outcome.readings.get(message.index), message.reading
+                )
+                outcome.problems[message.index] = message.problems
             case m.Listed():
-                self._is_open = True
-                outcome.listed = message.indices
+                self._is_open, self._slow_open = True, None
+                self._poll, outcome.listed = Deadline(self._limit), message.indices
+            case m.Done():
+                self._poll, outcome.done = None, message
+            case m.Progress():
+                read = self._reads[message.index]
+                read.heard, read.call = now, Deadline(self._limit)
+            case m.Identified():
+                outcome.identities[message.identity.index] = message.identity
             case m.Down():
+                self._end_read(message.index)
                 outcome.down[message.index] = message.fault
             case m.Unselected():
+                self._end_read(message.index)
                 outcome.unselected.add(message.index)
-            case m.Tool(running=True):
-                self._tools.add(message.group)
+            case m.Xid():
+                if self._on_xid and message.index in outcome.identities:
+                    self._on_xid(outcome.identities[message.index], message)
+            case m.XidThread():
+                self._xid_thread = message.thread
+            case m.Starting():
+                self._pid, self._slow_open = message.pid, Deadline(self._limit)
+                self._poll = Deadline(max(self._limit, OPEN_SECONDS))
             case m.Tool():
-                self._tools.discard(message.group)
-            case m.Done():
-                outcome.done = message
-                return True
+                (self._tools.add if message.running else self._tools.discard)(message.group)
+                self._poll, self._slow_open = self._poll and Deadline(self._limit), None
+                for read in self._reads.values():
+                    read.call = Deadline(self._limit)
+            case m.Failed(fault=Fault(reason="crash") as fault):
+                self._blame(fault, message.thread)
             case m.Failed():
-                outcome.fault = message.fault
-                if message.fault and message.fault.reason == "crash":
-                    outcome.blamed = self._current
-                return True
-        return False
+                outcome.ended, outcome.fault = True, message.fault
 
-    def idle(self, until: float, wake: Alarm) -> None:
-        """Wait between polls, passing on events. Ends early if the worker does."""
-        with contextlib.suppress(EOFError, msgspec.DecodeError):
-            if message := self._receive(until, wake):
-                self._inbox.appendleft(message)
+    def _end_read(self, index: int) -> None:
+        self.outcome.down.pop(index, None)
+        if read := self._reads.pop(index, None):
+            seconds = time.monotonic() - read.began
+            self.outcome.longest_read = max(self.outcome.longest_read, seconds)
 
-    def _receive(self, deadline: float, alarm: Alarm) -> m.Message | None:
-        """Return the next message other than an event. None at the deadline or the alarm."""
-        while not self._inbox:
-            poller = select.poll()
-            poller.register(self._replies, select.POLLIN)
-            poller.register(alarm.fd, select.POLLIN)
-            left = deadline - time.monotonic()
-            ready = [fd for fd, _ in poller.poll(max(left, 0) * 1000)]
-            if not ready or alarm.fd in ready:
-                return None
-            self._read_messages()
-            if left <= 0 and not self._inbox:  # a storm of events must not hold off the deadline
-                return None
-        return self._inbox.popleft()
+    def _blame(self, crash: Fault, thread: int | None) -> None:
+        by_thread = {read.thread: index for index, read in self._reads.items()}
+        if thread is not None and thread == self._xid_thread:
+            self.outcome.ended, self.outcome.xid_fault = True, crash
+        elif thread is not None and thread in by_thread:
+            self._end({by_thread[thread]: crash})
+        elif thread is None and len(self._reads) == 1:
+            self._end(dict.fromkeys(self._reads, crash))
+        else:
+            self.outcome.ended, self.outcome.fault = True, crash
 
-    def _read_messages(self) -> None:
-        chunk = self._replies.read(1 << 16)
-        if not chunk:
-            raise EOFError
-        data = self._bytes
-        data += chunk
-        while len(data) >= m.HEADER_BYTES:
-            end = m.HEADER_BYTES + int.from_bytes(data[: m.HEADER_BYTES], "big")
-            if len(data) < end:
-                break
-            message = self._decode(data[m.HEADER_BYTES : end])
-            del data[:end]
-            if isinstance(message, m.Identified):
-                self._identities[message.identity.index] = message.identity
-            if not isinstance(message, m.Xid):
-                self._inbox.append(message)
-            elif self._on_xid and message.index in self._identities:
-                self._on_xid(self._identities[message.index], message)
+    def _end(self, culprits: dict[int, Fault]) -> None:
+        outcome = self.outcome
+        outcome.ended = outcome.by_a_gpu = True
+        outcome.down |= culprits
+        self._stuck_on |= culprits.keys()
 
-    def _death(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            code = self._process.wait(0.3)
-            if code < 0:
-                return f"the worker died: {signal.strsignal(-code)}"
-            return f"the worker exited with status {code}"
-        return "the worker stopped making sense"
+    def check_deadlines(self) -> None:
+        if self.outcome.ended:
+            return
+        silent = [index for index, read in self._reads.items() if read.call.has_passed()]
+        too_long = Fault(
+            "timeout", f"its read took more than {self._limit * TIMEOUTS_PER_READ:g} s"
+        )
+        culprits = {i: too_long for i, read in self._reads.items() if read.whole.has_passed()}
+        if silent or culprits:
+            self._end(culprits | {i: self.overdue for i in silent if self._fell_silent_alone(i)})
+        # A read that hangs may hold a lock that the scan needs, so it is waited out first.
+        elif self._poll and self._poll.has_passed() and not self._reads:
+            self.outcome.ended, self.outcome.fault = True, self.overdue
 
-    def kill(self) -> None:
-        vendor = BACKENDS[self.settings.backend].vendor
-        process = self._process
-        for group in self._tools:
-            with contextlib.suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
-            self._unkillable.add((vendor, self._only), partial(_is_in_the_kernel, group))
-        process.kill()
-        self._requests.close()
-        self._replies.close()
-        try:
-            process.wait(0.3)
-        except subprocess.TimeoutExpired:
-            self._unkillable.add((vendor, self._current), lambda: process.poll() is None)
+    def _fell_silent_alone(self, index: int) -> bool:
+        """Of two reads that stopped together, one may only be waiting for the other's lock."""
+        soon_after = self._reads[index].heard + self._limit / 4
+        return all(read.heard > soon_after for i, read in self._reads.items() if i != index)
+
+    def kill(self, unkillable: Unkillable) -> None:
+        for lingers in (*map(kill_group, self._tools), self._process.kill(self._pid)):
+            if lingers:
+                unkillable.add(VENDOR_OF[self.settings.backend].name, self._stuck_on, lingers)
+
+
+def _complete_messages(data: bytearray) -> deque[m.Message]:
+    """Take them out of the buffer."""
+    messages: deque[m.Message] = deque()
+    while len(data) >= m.HEADER_BYTES:
+        end = m.HEADER_BYTES + int.from_bytes(data[: m.HEADER_BYTES], "big")
+        if len(data) < end:
+            break
+        messages.append(_decode(data[m.HEADER_BYTES : end]))
+        del data[:end]
+    return messages
+
+
+def _after(earlier: Reading | None, reading: Reading) -> Reading:
+    """An ended record is sent once, so it must outlive a reading that a newer one replaces."""
+    if earlier is None:
+        return reading
+    is_backlog = earlier.ended_is_backlog or reading.ended_is_backlog
+    return replace(reading, ended=earlier.ended + reading.ended, ended_is_backlog=is_backlog)
+
+
+def listen(children: Collection[Child], alarm: Alarm, seconds: float) -> None:
+    """Wait until one of them speaks or may be overdue, the alarm rings, or the time is up."""
+    by_socket = {child.fileno(): child for child in children}
+    seconds = min([seconds, *(child.next_look for child in children)])
+    for descriptor in readable([*by_socket, alarm.fd], seconds):
+        if descriptor in by_socket:
+            by_socket[descriptor].receive()
+    for child in children:
+        child.check_deadlines()

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import signal
+
 from msgspec import Struct, msgpack
 
+from exporter.backends.base import Settings
 from exporter.model.ownership import Ownership
 from exporter.model.readings import Fault, Identity, Reading, RunningProcess
 
 HEADER_BYTES = 4
 
 
-class Request(Struct):
-    """Asks for one poll."""
+class Plan(Struct):
+    """A worker's command line."""
 
-    skip: frozenset[int] = frozenset()
-    only: int | None = None
+    parent: int
+    settings: Settings
+    sockets: tuple[int, ...]
+    crash_report: int | None = None
+    """Where Python says which thread crashed. Without it, a process is forked for each socket."""
 
 
 class Starting(Struct, tag=True):
     """The interpreter is up, and the driver is about to be opened."""
+
+    pid: int
 
 
 class Listed(Struct, tag=True):
@@ -26,7 +34,14 @@ class Listed(Struct, tag=True):
 
 
 class Next(Struct, tag=True):
-    """The GPU that is about to be touched, and is to blame if nothing follows."""
+    """The GPU that a thread is about to touch, and that is to blame if nothing follows."""
+
+    index: int
+    thread: int
+
+
+class Progress(Struct, tag=True):
+    """This GPU's read is slow, but its calls return."""
 
     index: int
 
@@ -51,11 +66,16 @@ class Unselected(Struct, tag=True):
 class Read(Struct, tag=True):
     index: int
     reading: Reading
+    problems: dict[str, Fault]
 
 
 class Down(Struct, tag=True):
     index: int
     fault: Fault
+
+
+class XidThread(Struct, tag=True):
+    thread: int
 
 
 class Xid(Struct, tag=True):
@@ -65,19 +85,36 @@ class Xid(Struct, tag=True):
 
 
 class Done(Struct, tag=True):
+    """The poll is over. The reads of slow GPUs may still go on."""
+
     problems: dict[str, Fault]
     unplaced: tuple[RunningProcess, ...]
     ownership: Ownership | None
+    xid_watch: Fault | bool
+    """True if events arrive, and False if nothing waits for them."""
 
 
 class Failed(Struct, tag=True):
     """The worker can do no more. Without a fault, it only asks to be replaced."""
 
     fault: Fault | None
+    thread: int | None = None
 
 
 Message = (
-    Starting | Listed | Next | Tool | Identified | Unselected | Read | Down | Xid | Done | Failed
+    Starting
+    | Listed
+    | Next
+    | Progress
+    | Tool
+    | Identified
+    | Unselected
+    | Read
+    | Down
+    | XidThread
+    | Xid
+    | Done
+    | Failed
 )
 
 _encode = msgpack.Encoder().encode
@@ -86,3 +123,10 @@ _encode = msgpack.Encoder().encode
 def frame(message: Struct) -> bytes:
     body = _encode(message)
     return len(body).to_bytes(HEADER_BYTES, "big") + body
+
+
+def death(status: int) -> Fault:
+    """Describe an exit status, which is negative for a signal."""
+    if status < 0:
+        return Fault("crash", f"the worker died: {signal.strsignal(-status)}")
+    return Fault("crash", f"the worker exited with status {status}")

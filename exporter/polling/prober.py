@@ -1,105 +1,147 @@
-"""Retries failed GPUs in a process of their own, so that the others keep their interval."""
+"""Tries GPUs in processes of their own, side by side, so that the others keep their interval."""
 
 from __future__ import annotations
 
+import math
+import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from exporter.backends import BACKENDS
-from exporter.backends.base import Settings
-from exporter.polling import messages as m
-from exporter.polling.child import Child, Unkillable
-from exporter.polling.schedule import Alarm, Backoff
+from exporter.backends.base import Request, Settings
+from exporter.model.readings import Fault
+from exporter.polling import launch
+from exporter.polling.child import Child, listen
+from exporter.polling.unkillable import Unkillable
+from exporter.waiting import Alarm, Backoff
 
 _SECOND_READ_AFTER = 0.15
 """Some driver calls are first made at a GPU's second poll."""
+_LOOK_AGAIN_SECONDS = 0.25
+
+
+class Finding(NamedTuple):
+    """With neither, the GPU is well or gone."""
+
+    gpu_fault: Fault | None = None
+    driver_fault: Fault | None = None
+
+
+_NOT_TRIED = Finding(Fault("failed", "no probe could be started"))
+
+
+@dataclass
+class _Probe:
+    child: Child
+    started: float
+    polls: int = 1
+    next_poll: float = math.inf
 
 
 class Prober:
-    """Runs one probe at a time, for the GPU that has waited longest."""
-
-    def __init__(self, unkillable: Unkillable, stop: Alarm, on_result: Callable[[], None]) -> None:
+    def __init__(
+        self, vendor: str, unkillable: Unkillable, stop: Alarm, on_finding: Callable[[], None]
+    ) -> None:
+        self._vendor = vendor
         self._unkillable = unkillable
         self._stop = stop
-        self._on_result = on_result
+        self._on_finding = on_finding
+        self.wake = Alarm()
         self._lock = threading.Lock()
+        self._settings: Settings | None = None
         self._due: dict[int, float] = {}
+        self._suspects: set[int] = set()
         self._backoff: dict[int, Backoff] = defaultdict(lambda: Backoff(1.0))
-        self._passed: set[int] = set()
-        self._driver_failed = False
-        self._thread: threading.Thread | None = None
+        self._findings: dict[int, Finding] = {}
+        self._probes: dict[int, _Probe] = {}
+        self._parents: list[subprocess.Popen[bytes]] = []
 
-    def watch(self, settings: Settings, failing: Iterable[int]) -> None:
-        """Set the GPUs that need probing."""
+    def watch(self, settings: Settings, failing: Collection[int], suspects: set[int]) -> None:
+        """Set the GPUs to probe: the failing ones now and then, and the suspects at once."""
         now = time.monotonic()
         with self._lock:
-            before = self._due
-            self._due = {
-                index: before.get(index) or now + self._backoff[index].failed(now)
-                for index in failing
-            }
+            before, self._settings = self._due, settings
+            self._due = {i: before.get(i) or now + self._backoff[i].failed(now) for i in failing}
+            self._due |= {i: before.get(i, now) if i in self._suspects else now for i in suspects}
+            self._suspects = set(suspects)
             for index in before.keys() - self._due.keys():
                 self._backoff[index].succeeded(now)
-            self._passed &= self._due.keys()
-            if self._due and self._thread is None:
-                self._thread = threading.Thread(
-                    target=self._run, args=(settings,), name="prober", daemon=True
-                )
-                self._thread.start()
+                self._findings.pop(index, None)
+            if self._due != before:
+                self.wake.ring()
 
-    def take_results(self) -> tuple[set[int], bool]:
-        """Return the GPUs that a new process could read, and whether one found no driver."""
+    def take_findings(self) -> dict[int, Finding]:
         with self._lock:
-            results = self._passed, self._driver_failed
-            self._passed, self._driver_failed = set(), False
-            return results
+            findings, self._findings = self._findings, {}
+            return findings
 
-    def join(self, seconds: float) -> None:
-        if thread := self._thread:
-            thread.join(seconds)
-
-    def _run(self, settings: Settings) -> None:
-        vendor = BACKENDS[settings.backend].vendor
-        while True:
-            with self._lock:
-                if not self._due or self._stop.wait(0):
-                    self._thread = None
-                    return
-                ready = [
-                    (due, index)
-                    for index, due in self._due.items()
-                    if due <= time.monotonic() and not self._unkillable.count((vendor, index))
-                ]
-            if not ready or self._unkillable.count((vendor, None)):
-                self._stop.wait(0.25)
-                continue
-            index, started = min(ready)[1], time.monotonic()
-            passed = self._probe(settings, index)
-            with self._lock:
-                if index in self._due:
-                    self._due[index] = started + self._backoff[index].failed(started)
-                    if passed:
-                        self._passed.add(index)
-                    self._driver_failed |= passed is None
-            if passed is not False:
-                self._on_result()
-
-    def _probe(self, settings: Settings, index: int) -> bool | None:
-        """Tell whether the GPU is well or gone. None if the driver itself failed."""
+    def run(self) -> None:
         try:
-            child = Child(settings, self._unkillable)
-        except OSError:
-            return False
-        try:
-            for pause in (_SECOND_READ_AFTER, 0):
-                outcome = child.poll(m.Request(only=index), self._stop)
-                if outcome is None or outcome.blamed is not None or outcome.down:
-                    return False
-                if outcome.done is None:
-                    return None
-                self._stop.wait(pause)
-            return True
+            while not self._stop.has_rung:
+                self._start_due()
+                self._parents = [parent for parent in self._parents if parent.poll() is None]
+                seconds = _LOOK_AGAIN_SECONDS if self._due or self._parents else math.inf
+                for probe in self._probes.values():
+                    seconds = min(seconds, probe.next_poll - time.monotonic())
+                listen([probe.child for probe in self._probes.values()], self.wake, seconds)
+                self.wake.clear()
+                for index, probe in list(self._probes.items()):
+                    if finding := self._advance(index, probe):
+                        self._probes.pop(index).child.kill(self._unkillable)
+                        self._found(index, finding, probe.started)
         finally:
-            child.kill()
+            while self._probes:
+                self._probes.popitem()[1].child.kill(self._unkillable)
+            while self._parents:
+                launch.end(self._parents.pop())
+
+    def _start_due(self) -> None:
+        now = time.monotonic()
+        with self._lock:
+            settings, suspects = self._settings, self._suspects
+            due = {index for index, at in self._due.items() if at <= now} - self._probes.keys()
+        if not due or settings is None:
+            return
+        # One more process on a GPU that holds a killed one would only be stuck beside it.
+        stuck = due & self._unkillable.gpus(self._vendor)
+        untried, indices = stuck & suspects, sorted(due - stuck)
+        try:
+            if indices:
+                parent, processes = launch.start_probes(settings, len(indices))
+                self._parents.append(parent)
+                for index, process in zip(indices, processes, strict=True):
+                    self._probes[index] = _Probe(Child(settings, process), now)
+                    self._probes[index].child.ask(Request(only=index))
+        except OSError:
+            untried |= set(indices)
+        for index in untried:
+            self._found(index, _NOT_TRIED, now)
+
+    def _advance(self, index: int, probe: _Probe) -> Finding | None:
+        child, now = probe.child, time.monotonic()
+        outcome = child.outcome
+        if index in outcome.down or outcome.ended:
+            return Finding(outcome.down.get(index), outcome.fault)
+        if now >= probe.next_poll:
+            probe.polls, probe.next_poll = probe.polls + 1, math.inf
+            child.ask(Request(only=index))
+        elif outcome.done and not child.is_reading:
+            if probe.polls == 2:
+                return Finding()
+            child.take()
+            probe.next_poll = now + _SECOND_READ_AFTER
+        return None
+
+    def _found(self, index: int, finding: Finding, started: float) -> None:
+        with self._lock:
+            if index not in self._due:
+                return
+            self._findings[index] = finding
+            is_suspect = index in self._suspects
+            delay = 1.0 if is_suspect else self._backoff[index].failed(started)
+            self._due[index] = max(started + delay, time.monotonic() + _LOOK_AGAIN_SECONDS)
+        if is_suspect or finding.gpu_fault is None:
+            self._on_finding()

@@ -1,81 +1,153 @@
-"""The worker process: opens one backend, and polls it whenever it is asked to."""
+"""The worker: opens one backend, and polls it whenever it is asked to."""
 
 from __future__ import annotations
 
-import importlib
 import os
-import resource
-import signal
-import sys
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from exporter.backends import BACKENDS, plausible
-from exporter.backends.base import Backend, BackendError, DevicesChanged, GpuError, Settings
-from exporter.linux import PR_SET_DUMPABLE, die_with_parent, prctl
+from exporter.backends import plausible
+from exporter.backends.base import (
+    Backend,
+    BackendError,
+    DevicesChanged,
+    GpuError,
+    Link,
+    Request,
+    Settings,
+)
 from exporter.model.readings import Fault, Identity, Reading
 from exporter.polling import messages as m
+from exporter.polling.readers import Readers
+
+_QUICK_READ_SECONDS = 0.01
 
 
-class _Worker:
-    def __init__(self, settings: Settings, pipe: int) -> None:
+class _Current(threading.local):
+    """What this thread is doing."""
+
+    def __init__(self) -> None:
+        self.index: int | None = None
+        self.problems: dict[str, Fault] = {}
+        self.progress_due = 0.0
+
+
+class Worker:
+    def __init__(self, settings: Settings, socket: int) -> None:
         self._settings = settings
-        self._pipe = open(pipe, "wb", buffering=1 << 16)  # noqa: SIM115
+        self._requests = open(socket, "rb", closefd=False)  # noqa: SIM115
+        self._replies = open(socket, "wb", buffering=1 << 16, closefd=False)  # noqa: SIM115
         self._lock = threading.Lock()
-        self._problems: dict[str, Fault] = {}
+        self._current = _Current()
+        self._readers = Readers(self._read_and_send, patience=min(settings.timeout / 3, 1.0))
+        self._backend: Backend
+        self._is_polling = False
+        self._xid_watch: Fault | bool = False
         self._readings: dict[int, Reading] = {}
         self._identities: dict[int, tuple[Identity, Identity]] = {}  # as read, and as sent
+        self._selected_by: dict[int, set[str]] = {}
 
-    def send(self, message: Struct, flush: bool = True) -> None:
+    def run(self, factory: Callable[[Settings, Link], Backend]) -> NoReturn:
+        try:
+            self._send(m.Starting(os.getpid()))
+            self._backend = factory(self._settings, self)
+            while size := int.from_bytes(self._requests.read(m.HEADER_BYTES), "big"):
+                self._poll(msgpack.decode(self._requests.read(size), type=Request))
+        except Exception as error:
+            self._fail(error)
+        os._exit(0)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        try:
+            if isinstance(error, BackendError | DevicesChanged):
+                self._send(m.Failed(error.fault if isinstance(error, BackendError) else None))
+            else:
+                fault = Fault("crash", f"the worker raised {error!r}")
+                self._send(m.Failed(fault, threading.get_ident()))
+        finally:
+            os._exit(0)  # a broken library's exit handlers may hang
+
+    def _send(self, message: Struct, can_wait: bool = False) -> None:
+        """A message that `can_wait` goes out with the next one of this poll, to save a wake-up."""
         with self._lock:
-            self._pipe.write(m.frame(message))
-            if flush:
-                self._pipe.flush()
+            self._replies.write(m.frame(message))
+            self._is_polling &= not isinstance(message, m.Done)
+            if not (can_wait and self._is_polling):
+                self._replies.flush()
 
     def problem(self, subject: str, reason: str, message: str) -> None:
-        self._problems[subject] = Fault(reason, message)
+        self._current.problems[subject] = Fault(reason, message)
 
     def xid(self, index: int, code: int) -> None:
-        self.send(m.Xid(index, code, time.time()))
+        self._send(m.Xid(index, code, time.time()))
+
+    def waits_for_xids(self) -> None:
+        self._send(m.XidThread(threading.get_ident()))
+
+    def xid_watch(self, fault: Fault | None) -> None:
+        self._xid_watch = fault or True
+
+    def progress(self) -> None:
+        current, now = self._current, time.monotonic()
+        if now >= current.progress_due and current.index is not None:
+            current.progress_due = now + self._settings.timeout / 10
+            self._send(m.Progress(current.index))
 
     def tool(self, group: int, running: bool) -> None:
-        self.send(m.Tool(group, running))
+        self._send(m.Tool(group, running))
 
-    def poll(self, backend: Backend, request: m.Request) -> None:
+    def _poll(self, request: Request) -> None:
         selection = self._settings.selection
-        indices = backend.scan(request.skip, request.only)
-        self.send(m.Listed(tuple(indices)), flush=False)
+        self._is_polling, self._xid_watch = True, False
+        problems = self._current.problems = {}
+        indices = self._backend.scan(request)
+        self._send(m.Listed(tuple(indices)), can_wait=True)
         for gone in self._identities.keys() - set(indices):
             del self._identities[gone]
-        unmatched = set(selection.entries or ())
-        for index in indices:
-            unmatched.discard(str(index))
-            if not selection.may_match(index):
-                self.send(m.Unselected(index), flush=False)
-            elif index not in request.skip and request.only in (None, index):
-                self.send(m.Next(index))
-                try:
-                    unmatched -= self._read(backend, index)
-                except GpuError as error:
-                    self.send(m.Down(index, Fault(error.reason, str(error))), flush=False)
-        if unmatched and indices:
-            message = f"gpus: {self._settings.backend} reads no GPU {', '.join(sorted(unmatched))}"
-            self.problem("gpus", "unavailable", message)
-        unplaced = plausible.processes(list(backend.unplaced_processes()), partial(self._drop, ""))
-        self.send(m.Done(self._problems, unplaced, backend.ownership()))
-        self._problems = {}
+        candidates = [index for index in indices if selection.may_match(index)]
+        for index in set(indices) - set(candidates):
+            self._send(m.Unselected(index), can_wait=True)
+        self._readers.read(
+            [i for i in candidates if i not in request.skip and request.only in (None, i)]
+        )
+        self._current.problems = problems
+        unmatched = set(selection.entries or ()) - set(map(str, indices))
+        if unmatched and indices and all(index in self._selected_by for index in candidates):
+            unmatched.difference_update(*(self._selected_by[index] for index in candidates))
+            if names := ", ".join(sorted(unmatched)):
+                message = f"gpus: {self._settings.backend} reads no GPU {names}"
+                self.problem("gpus", "unavailable", message)
+        unplaced = plausible.processes(self._backend.unplaced_processes(), partial(self._drop, ""))
+        self._send(m.Done(problems, unplaced, self._backend.ownership(), self._xid_watch))
 
-    def _read(self, backend: Backend, index: int) -> set[str]:
-        """Read one GPU if it is selected, and return the entries that select it."""
+    def _read_and_send(self, index: int) -> None:
+        current, began = self._current, time.monotonic()
+        try:
+            current.index, current.problems = index, {}
+            current.progress_due = began + self._settings.timeout / 10
+            self._send(m.Next(index, threading.get_ident()))
+            try:
+                result = self._read(index)
+            except GpuError as error:
+                result = m.Down(index, error.fault)
+            current.index = None
+            self._send(result, can_wait=time.monotonic() - began < _QUICK_READ_SECONDS)
+        except Exception as error:
+            self._fail(error)
+
+    def _read(self, index: int) -> Struct:
+        """Read one GPU, if it is selected."""
         selection = self._settings.selection
-        identity = self._identify(backend, index)
+        identity = self._identify(index)
         matched = selection.matching(index, (identity.uuid, identity.pci_bus_id))
         if matched or selection.names_mig:
-            fields = backend.read(index)
+            fields = self._backend.read(index)
             dropped, last = partial(self._drop, f"GPU {index} "), self._readings.get(index)
             reading = self._readings[index] = plausible.reading(
                 fields, time.monotonic(), dropped, last
@@ -83,67 +155,23 @@ class _Worker:
             if selection.names_mig:
                 devices = (d for instance in reading.mig_instances for d in instance.devices)
                 matched |= selection.matching(index, (device.uuid for device in devices))
-            if matched:
-                self.send(m.Read(index, reading), flush=False)
-                return matched
-        self.send(m.Unselected(index), flush=False)
-        return matched
+        self._selected_by[index] = matched
+        return m.Read(index, reading, self._current.problems) if matched else m.Unselected(index)
 
-    def _identify(self, backend: Backend, index: int) -> Identity:
-        found = backend.identify(index)
-        if index not in self._identities or self._identities[index][0] != found:
-            taken = {sent.uuid for other, (_, sent) in self._identities.items() if other < index}
+    def _identify(self, index: int) -> Identity:
+        found = self._backend.identify(index)
+        known = self._identities.get(index)
+        if known is None or known[0] != found:
+            others = dict(self._identities)
+            taken = {sent.uuid for other, (_, sent) in others.items() if other < index}
             usable = found.uuid.removeprefix("GPU-").strip("0-") and found.uuid
             names = (usable, found.pci_bus_id, f"card{index}")
             sent = replace(found, uuid=next(name for name in names if name and name not in taken))
-            self._identities[index] = found, sent
-            self.send(m.Identified(sent))
-        return self._identities[index][1]
+            known = self._identities[index] = found, sent
+            self._send(m.Identified(sent))
+        return known[1]
 
     def _drop(self, prefix: str, name: str, value: object) -> None:
         self.problem(
             prefix + name, "impossible", f"{prefix}{name}: dropped impossible value {value}"
         )
-
-
-def _leave_no_core_file() -> None:
-    try:
-        # The kernel ignores a limit of 0 when it pipes cores to a program, but honours 1.
-        resource.setrlimit(resource.RLIMIT_CORE, (1, 1))
-    except ValueError:
-        prctl(PR_SET_DUMPABLE, 0)
-
-
-def _receive() -> bytes:
-    size = int.from_bytes(sys.stdin.buffer.read(m.HEADER_BYTES), "big")
-    if not size:
-        os._exit(0)
-    return sys.stdin.buffer.read(size)
-
-
-def main(parent: int) -> None:
-    die_with_parent(parent)
-    _leave_no_core_file()
-    for meant_for_the_daemon in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(meant_for_the_daemon, lambda number, frame: None)
-    # A driver library may print. Keep that out of the pipe.
-    pipe = os.dup(1)
-    os.dup2(2, 1)
-    settings = msgpack.decode(_receive(), type=Settings)
-    worker = _Worker(settings, pipe)
-    fault = None
-    try:
-        module, _, name = BACKENDS[settings.backend].factory.partition(":")
-        factory = getattr(importlib.import_module(f"exporter.backends.{module}"), name)
-        worker.send(m.Starting())
-        backend = factory(settings, worker)
-        while True:
-            worker.poll(backend, msgpack.decode(_receive(), type=m.Request))
-    except DevicesChanged:
-        pass
-    except BackendError as error:
-        fault = Fault(error.reason, str(error))
-    except Exception as error:
-        fault = Fault("crash", f"the worker raised {error!r}")
-    worker.send(m.Failed(fault))
-    os._exit(0)  # a broken library's exit handlers may hang

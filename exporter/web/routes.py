@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import socket
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.client import LineTooLong
@@ -14,8 +16,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import msgspec
 
+from exporter.bookkeeper import Bookkeeper
 from exporter.metrics.exposition import OPENMETRICS, TEXT, Exposition
-from exporter.monitor import Monitor
+from exporter.model.snapshot import Snapshot
 from exporter.web import page
 from exporter.web.passwords import Passwords
 from exporter.web.security import WebConfig
@@ -26,12 +29,30 @@ _PLAIN = "text/plain; charset=utf-8"
 _HEALTH_ROUTES = ("/-/healthy", "/health", "/-/ready")
 
 
+class _Shared:
+    """Renders a snapshot once, however many clients ask for it."""
+
+    def __init__(self, render: Callable[[Snapshot], bytes]) -> None:
+        self._render = render
+        self._lock = threading.Lock()
+        self._last: tuple[Snapshot, bytes] | None = None
+
+    def __call__(self, books: Bookkeeper) -> bytes:
+        with self._lock:
+            snapshot = books.snapshot()
+            if self._last is None or self._last[0] is not snapshot:
+                self._last = snapshot, self._render(snapshot)
+            return self._last[1]
+
+
 @dataclass
 class App:
-    monitor: Monitor
+    books: Bookkeeper
     exposition: Exposition
     web_config: WebConfig
     passwords: Passwords = field(default_factory=Passwords)
+    json: _Shared = field(default_factory=lambda: _Shared(msgspec.json.encode))
+    html: _Shared = field(default_factory=lambda: _Shared(lambda it: page.render(it).encode()))
 
     def handle(self, connection: Connection) -> None:
         _Handler(self, connection)
@@ -115,18 +136,18 @@ class _Handler(BaseHTTPRequestHandler):
         return True
 
     def _answer(self, path: str, query: str) -> None:
-        monitor = self._app.monitor
+        books = self._app.books
         if path == "/metrics":
             self._metrics(parse_qs(query).get("name[]", []))
         elif path in _HEALTH_ROUTES:
-            if monitor.is_ready if path == "/-/ready" else monitor.is_healthy:
+            if books.is_ready if path == "/-/ready" else books.is_making_snapshots():
                 self._send(HTTPStatus.OK, _PLAIN, b"OK\n")
             else:
                 self._refuse(HTTPStatus.SERVICE_UNAVAILABLE)
         elif path == "/api/v1/snapshot":
-            self._send(HTTPStatus.OK, "application/json", msgspec.json.encode(monitor.snapshot()))
+            self._send(HTTPStatus.OK, "application/json", self._app.json(books))
         elif path == "/":
-            body = page.render(monitor.snapshot()).encode()
+            body = self._app.html(books)
             policy = {"Content-Security-Policy": page.POLICY}
             self._send(HTTPStatus.OK, "text/html; charset=utf-8", body, policy)
         else:
@@ -139,7 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
         content_type = OPENMETRICS if as_open and as_open >= as_text else TEXT
         gzip = bool(_preferences(self.headers.get("Accept-Encoding", "")).get("gzip"))
         body = self._app.exposition.render(
-            self._app.monitor.snapshot(), content_type, gzip, set(names)
+            self._app.books.snapshot(), content_type, gzip, set(names)
         )
         headers = {"Vary": "Accept, Accept-Encoding"} | (
             {"Content-Encoding": "gzip"} if gzip else {}
@@ -174,13 +195,14 @@ class _Handler(BaseHTTPRequestHandler):
             "X-Content-Type-Options": "nosniff",
             **({"Connection": "close"} if self.close_connection else {}),
             **(headers or {}),
-            **self._app.web_config.current().headers,
+            **self._app.web_config.security.headers,
         }
         head = "".join(f"{name}: {value}\r\n" for name, value in lines.items())
         self.wfile.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{head}\r\n".encode())
-        if self.command != "HEAD":
-            self.wfile.write(body)
-        self.wfile.flush()
+        with self._connection.sending(body):
+            if self.command != "HEAD":
+                self.wfile.write(body)
+            self.wfile.flush()
 
 
 def _preferences(header: str) -> dict[str, float]:

@@ -6,15 +6,14 @@ import contextlib
 import os
 import re
 import ssl
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import yaml
 
 from exporter.config import ConfigError, files, values
-from exporter.logs import Problems, log
-from exporter.model.readings import Fault
+from exporter.logs import log
+from exporter.sources import ErrorCounts, Feed, Source, SourceError
 
 _SECTIONS = ("tls_server_config", "http_server_config", "basic_auth_users")
 _PEM_KEYS = ("cert", "key", "client_ca")
@@ -40,6 +39,7 @@ _CLIENT_AUTH = {
     "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
+_WAIT_SECONDS = 0.25
 _BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|[12]\d|3[01])\$[./A-Za-z0-9]{53}")
 
 
@@ -191,37 +191,40 @@ def _pem(
 class WebConfig:
     """Follows the file and its certificates. After a bad change the last good settings hold."""
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, errors: ErrorCounts | None = None) -> None:
         self._path = path
-        self._lock = threading.Lock()
-        self._problems = Problems()
         self._watched = [path] if path else []
-        self._security = load(path, self._watched) if path else Security()
         self._stamps: list[object] = []
+        self._refusal: SourceError | None = None
+        self.security = load(path, self._watched) if path else Security()
+        source = Source("web_config", "keeping the previous web config", errors or ErrorCounts())
+        self.feed = Feed(source, self._follow)
 
     def current(self) -> Security:
-        if self._path is None:
-            return self._security
-        with self._lock:
-            stamps = [_stamp(path) for path in self._watched]
-            if stamps != self._stamps:
-                is_first, self._stamps = not self._stamps, stamps
-                self._reload(self._path, quietly=is_first)
-            return self._security
+        """Look for a change, but wait only a moment for the files."""
+        if self._path:
+            self.feed.refresh(_WAIT_SECONDS)
+        return self.security
+
+    def _follow(self) -> None:
+        stamps = [_stamp(path) for path in self._watched]
+        if self._path and stamps != self._stamps:
+            self._reload(self._path, quietly=not self._stamps)
+            self._stamps = stamps
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
 
     def _reload(self, path: str, quietly: bool) -> None:
         self._watched = [path]
         try:
             security = load(path, self._watched)
             # An empty or half-written file is valid, and would open the server to everyone.
-            if dropped := security.drops_protection_of(self._security):
+            if dropped := security.drops_protection_of(self.security):
                 raise ConfigError(f"{path}: turning off {dropped} needs a restart")
         except ConfigError as error:
-            fault = Fault("failed", f"keeping the previous web config: {error}")
-            self._problems.update({"web config": fault})
+            self._refusal = SourceError("failed", str(error))
             return
-        self._security = security
-        self._problems.update({})
+        self.security, self._refusal = security, None
         if not quietly:
             log.info("reloaded the web config")
 
@@ -229,6 +232,6 @@ class WebConfig:
 def _stamp(path: str) -> object:
     try:
         status = os.stat(path)
-    except OSError:
+    except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

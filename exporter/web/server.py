@@ -9,11 +9,13 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from exporter.config import ConfigError
 from exporter.logs import fields, log
+from exporter.loops import Loops
+from exporter.waiting import Alarm
 from exporter.web.security import Security, WebConfig
 
 MAX_CONNECTIONS = 400
@@ -22,6 +24,9 @@ REQUEST_SECONDS = 10.0
 IDLE_SECONDS = 120.0
 """For each later request on a connection."""
 RESPONSE_SECONDS = 30.0
+MAX_UNSENT_BYTES = 32 << 20
+"""For all the bodies that are being sent. One that several clients get counts once."""
+_THREADS_TO_FREE = 16
 
 
 @dataclass(eq=False)
@@ -29,10 +34,21 @@ class Connection:
     socket: socket.socket
     peer: str
     deadline: float
+    make_room: Callable[[], None]
     since: float = field(default_factory=time.monotonic)
     has_succeeded: bool = False
     """It has been given metrics, or another answer that needs the password."""
     closed: threading.Event = field(default_factory=threading.Event)
+    body: bytes = b""
+
+    @contextlib.contextmanager
+    def sending(self, body: bytes) -> Iterator[None]:
+        self.body = body
+        try:
+            self.make_room()
+            yield
+        finally:
+            self.body = b""
 
     def allow(self, seconds: float) -> None:
         self.since = time.monotonic()
@@ -80,8 +96,8 @@ class Server:
         host, port = self._listener.getsockname()[:2]
         return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
-    def start(self) -> None:
-        threading.Thread(target=self._accept, name="http", daemon=True).start()
+    def start(self, loops: Loops) -> None:
+        loops.start("http", self._accept, Alarm())
 
     def _accept(self) -> None:
         while True:
@@ -96,14 +112,36 @@ class Server:
                 continue
             if len(self._connections) >= MAX_CONNECTIONS:
                 self._cut_one()
-            connection = Connection(accepted, peer[0], time.monotonic() + REQUEST_SECONDS)
+            deadline = time.monotonic() + REQUEST_SECONDS
+            connection = Connection(accepted, peer[0], deadline, self._cut_slow_readers)
             with self._lock:
                 self._connections.add(connection)
-            try:
-                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
-            except RuntimeError:  # out of threads
-                self._close(connection)
-                self._cut_one()
+            if not self._start_thread(connection):
+                # Free more than one, so that a worker can be started too.
+                for _ in range(min(_THREADS_TO_FREE, len(self._connections) - 1)):
+                    self._cut_one()
+                time.sleep(0.05)
+                if not self._start_thread(connection):
+                    self._close(connection)
+
+    def _start_thread(self, connection: Connection) -> bool:
+        try:
+            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+        except (RuntimeError, MemoryError):
+            return False
+        return True
+
+    def _cut_slow_readers(self) -> None:
+        """Each poll makes a new body, and a client that does not read keeps the old one alive."""
+        with self._lock:
+            sending = [(c, body) for c in self._connections if (body := c.body)]
+            kept: dict[int, int] = {}
+            for connection, body in sorted(sending, key=lambda entry: -entry[0].since):
+                if kept and id(body) not in kept and sum(kept.values()) > MAX_UNSENT_BYTES:
+                    connection.cut()
+                    self._connections.remove(connection)
+                else:
+                    kept[id(body)] = len(body)
 
     def _cut_overdue(self) -> float | None:
         """Return how long to wait before looking again."""
@@ -140,6 +178,8 @@ class Server:
             self._handle(connection)
         except OSError as error:
             log.debug("dropped a connection", extra=fields(peer=connection.peer, cause=error))
+        except MemoryError:
+            log.debug("dropped a connection for lack of memory")
         except Exception:
             log.exception("a request failed")
         finally:

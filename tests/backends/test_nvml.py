@@ -224,7 +224,7 @@ def test_a_scrape_never_calls_the_driver(host):
 
 
 def test_an_unsupported_call_is_tried_again_after_five_minutes():
-    calls, asked = Calls(), []
+    calls, asked = Calls(on_answer=lambda: None), []
 
     def unsupported():
         asked.append(calls.now)

@@ -11,6 +11,8 @@ from exporter.backends import plausible
 from exporter.backends.amd import rocm_json, rocm_table
 from exporter.backends.base import GpuError
 from exporter.backends.nvidia_smi import parse
+from exporter.backends.slots import known
+from exporter.model.readings import Fields
 from tests.backends.test_rocm_smi import CARD, TABLE
 
 FACTORS = (1, 0.01, 1e-3, 1e-6, 1e-9, 1e3, 1e6, 1e9, 2**10, 2**20, 2**30)
@@ -55,7 +57,9 @@ def assert_all_stand_in(text, fields):
         float(digits) for digits in re.findall(r"[0-9]{1,20}(?:\.[0-9]+)?(?:e\+[0-9]{2})?", text)
     ]
     derived = ("memory_free_bytes", "pcie_link_generation")
-    for value in leaves({name: each for name, each in fields.items() if name not in derived}):
+    for value in leaves(
+        {name: each for name, each in known(fields).items() if name not in derived}
+    ):
         assert any(
             math.isclose(abs(value), n * f, abs_tol=1e-9) for n in printed for f in FACTORS
         ), value
@@ -83,12 +87,11 @@ def test_nvidia_smi_gpu_rows(cells):
 @given(damaged("00000000:01:00.0, 10, 30 %, 5 %, 90 MiB, 7 ms\n00000000:01:00.0, 11, 80 MiB, a\n"))
 def test_nvidia_smi_process_rows(text):
     for _, process in parse.processes(text):
-        assert_all_stand_in(text, {"memory_used_bytes": process and process.memory_used_bytes})
+        assert_all_stand_in(text, Fields(memory_used_bytes=process and process.memory_used_bytes))
     for _, record in parse.records(text):
-        found = {
-            "utilization_ratio": record.average_utilization_ratio,
-            "time": record.duration_seconds,
-        }
+        found = Fields(
+            utilization_ratio=record.average_utilization_ratio, time=record.duration_seconds
+        )
         assert_all_stand_in(text, found)
 
 

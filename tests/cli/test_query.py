@@ -164,7 +164,7 @@ def test_a_hung_gpu_does_not_hide_the_rest(host, node):
     assert "GPU 0 is down: no answer within 1 s" in result.stderr
 
 
-def test_gpus_that_were_not_reached_in_time_are_still_listed(host, node):
+def test_two_hung_gpus_do_not_hide_the_rest(host, node):
     node.gpus[2].fail(HANG_FOR_EVER), node.gpus[3].fail(HANG_FOR_EVER)
     gpus = json.loads(host.run("query", "--timeout=3s", "--format=json").stdout)["gpus"]
-    assert [gpu["up"] for gpu in gpus] == [True, True, False] + [None] * 5
+    assert [gpu["up"] for gpu in gpus] == [True, True, False, False] + [True] * 4

@@ -8,6 +8,7 @@ from pytest import approx
 
 from tests.standin import CRASH, GIB, HANG, MIB
 from tests.support.needs import program
+from tests.support.watching import Watch
 
 
 @pytest.fixture
@@ -64,6 +65,22 @@ def test_one_broken_gpu_does_not_hide_the_others(host, node, fault, at_start):
     node.gpus[0].recover()
     daemon.until(lambda s: s.total("gpu_up") == 3, seconds=30)
     assert len(daemon.lines("level=warning")) == 1
+
+
+@pytest.mark.parametrize("at_start", [False, True], ids=["later", "at start"])
+def test_many_hung_gpus_are_found_side_by_side(host, at_start):
+    host.paths["nvidia_smi"] = program("nvidia-smi")
+    node = host.nvidia(gpus=8)
+    hung = node.gpus[:6]
+    for gpu in hung if at_start else ():
+        gpu.fail(HANG)
+    daemon = host.serve(backend="nvidia-smi", interval="500ms", timeout="3s", ready=not at_start)
+    for gpu in hung:
+        gpu.fail(HANG)
+    expected = {str(index): index >= 6 for index in range(8)}
+    with Watch(daemon, "gpu_up") as watch:
+        watch.until(lambda s: s.by("gpu", "gpu_up") == expected, seconds=3 * 3 + 2)  # not 7 * 3
+    assert 0 not in watch.values("gpu_up", gpu=7)
 
 
 def test_without_a_driver_the_tools_own_words_are_logged(host, node):

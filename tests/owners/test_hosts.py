@@ -38,7 +38,11 @@ def test_jobs_containers_and_users_each_get_their_own_series(host):
     }
     assert scrape.by("slurm_job", "gpu_slurm_job_info") == {"42": 1, "43": 1}
     assert not scrape.all("gpu_workload_allocated")
-    assert scrape.by("source", "gpu_exporter_owner_source_up") == {"procfs": 1, "pod_logs": 1}
+    assert scrape.by("source", "gpu_exporter_owner_source_up") == {
+        "procfs": 1,
+        "pod_logs": 1,
+        "users": 1,
+    }
     assert scrape.total("gpu_workload_energy_joules_total", gpu=4) == approx(
         scrape.get("gpu_energy_joules_total", gpu=4)
     )

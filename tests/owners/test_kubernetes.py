@@ -1,14 +1,14 @@
 """Pods on the real daemon, with a kubelet on the official gRPC server."""
 
 import shutil
-import time
 
 import pynvml as nv
 from pytest import approx
 
-from exporter.config.schema import Paths
+from exporter.model.ownership import Grants
+from exporter.owners.host import recent
 from exporter.owners.kubelet import Kubelet
-from exporter.owners.source import Source
+from exporter.sources import ErrorCounts, Feed, Source
 from tests.standin import GIB, Mig
 from tests.support.host import Pod
 
@@ -151,9 +151,8 @@ def test_a_pod_whose_name_is_not_known_yet_is_nobodys(host):
     host.pod("ml", "late")
     daemon.until(lambda s: s.by("pod", "gpu_workload_processes") == {"late": 1})
     shutil.rmtree(host.logs / "containers"), shutil.rmtree(host.logs / "pods")
-    scrape = daemon.after_polls()
+    scrape = daemon.until(lambda s: s.get("gpu_exporter_owner_source_up", source="pod_logs") == 0)
     assert scrape.labels("gpu_process_info")["pod"] == "late"
-    assert scrape.get("gpu_exporter_owner_source_up", source="pod_logs") == 0
 
 
 def test_a_missing_slow_or_restarted_kubelet_costs_no_poll(host, kubelet):
@@ -195,8 +194,8 @@ def test_a_reply_over_4_mib(host, kubelet):
 def test_allocations_are_dropped_after_30_seconds_without_an_answer(host, kubelet):
     kubelet.grant(host.pod("ml", "train"), "GPU-1234")
     kubelet.start()
-    fetch = Kubelet(host.kubelet_socket, Paths(**host.paths)).fetch
-    source = host.stop_later(Source("kubelet", 3600, fetch, print))
-    assert source.tried.wait(10)
-    asked, _ = source.answer(time.monotonic())
-    assert [len(source.answer(asked + age)[1].allocations) for age in (29, 31)] == [1, 0]
+    client = Kubelet(host.kubelet_socket)
+    source = Source("kubelet", "", ErrorCounts())
+    feed = host.stop_later(Feed(source, lambda: Grants(client.allocations())))
+    assert feed.refresh(10)
+    assert [len(recent(feed, feed.latest.asked + age)[1].allocations) for age in (29, 31)] == [1, 0]

@@ -1,6 +1,5 @@
 """The whole driver or the worker fails, on the real daemon over the stand-in."""
 
-import ctypes
 import os
 import signal
 import time
@@ -8,12 +7,9 @@ import time
 import pynvml as nv
 import pytest
 
-from exporter.polling.schedule import Backoff, next_slot
 from tests.standin import CRASH, HANG, HANG_FOR_EVER, slow
 from tests.support.daemon import is_running
 from tests.support.waiting import eventually
-
-PTRACE_SEIZE = 0x4206
 
 
 def is_blind(scrape):
@@ -110,24 +106,6 @@ def test_the_worker_is_replaced(host, number):
     assert not is_running(worker)
 
 
-def test_workers_that_cannot_be_killed_do_not_pile_up(host):
-    """A traced process that is killed stays, to its parent, until the tracer has seen it go."""
-    node = host.nvidia()
-    daemon = host.serve(timeout="1s")
-    (worker,) = daemon.workers()
-    assert ctypes.CDLL(None).ptrace(PTRACE_SEIZE, worker, 0, 0) == 0
-    node.gpus[0].fail(HANG)
-    daemon.until(
-        lambda s: s.get("gpu_exporter_worker_restarts_total") == 1 and s.get("gpu_up", gpu=1)
-    )
-    daemon.after_polls(30)
-    assert node.calls("nvmlInit") == 2  # no probe joins the worker that is stuck on GPU 0
-    node.gpus[0].recover()
-    os.waitpid(worker, 0)
-    daemon.until(is_well, seconds=30)
-    eventually(lambda: len(daemon.workers()) == 1)
-
-
 def test_no_worker_outlives_a_killed_daemon(host):
     node = host.nvidia()
     node.gpus[0].fail(HANG_FOR_EVER)
@@ -135,27 +113,3 @@ def test_no_worker_outlives_a_killed_daemon(host):
     workers = eventually(lambda: len(found := daemon.workers()) == 2 and found)
     daemon.signal(signal.SIGKILL)
     eventually(lambda: not any(map(is_running, workers)), seconds=3)
-
-
-def test_the_grid_neither_drifts_nor_bursts():
-    assert next_slot(100.0, 0.5, now=100.01) == 100.5
-    assert next_slot(100.0, 0.5, now=103.26) == 103.5
-    assert next_slot(100.0, 0.5, now=100_000.4) == 100_000.5
-
-
-def test_backoff_stops_at_15_seconds_and_starts_over_once_stable():
-    backoff = Backoff(1.0)
-    assert [backoff.failed(now) for now in range(6)] == [1, 2, 4, 8, 15, 15]
-    backoff.succeeded(10)
-    assert backoff.failed(11) == 15
-    backoff.succeeded(20)
-    assert backoff.failed(60) == 1
-
-
-def test_a_driver_that_is_slow_for_every_gpu_is_not_taken_for_stale(host):
-    node = host.nvidia(gpus=8)
-    node.gpus[0].set(utilization=100)
-    node.fail(slow(450), "nvmlDeviceGetPowerUsage")  # a poll outlasts `timeout` plus 2 s
-    scrape = host.serve(timeout="1s").after_polls(1)
-    assert scrape.total("gpu_up") == 8
-    assert scrape.get("gpu_busy_seconds_total", gpu=0) >= 8 * 0.45

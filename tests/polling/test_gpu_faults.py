@@ -48,7 +48,7 @@ def test_one_gpu_fails_and_seven_go_on(host, kind, at_start):
     assert scrape.get("gpu_exporter_backend_up") == 1
 
     # While it is probed again and again, the worker of the others is left alone.
-    starts = node.calls("nvmlInit")
+    scrape, starts = daemon.after_polls(), node.calls("nvmlInit")
     eventually(lambda: node.calls("nvmlInit") >= starts + 2 and len(daemon.workers()) <= 2)
     later = daemon.scrape()
     for name in ("gpu_exporter_worker_restarts_total", "gpu_energy_joules_total"):

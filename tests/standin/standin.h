@@ -37,14 +37,25 @@ static uint64_t fault_for(const char *function, unsigned gpu) {
     return fault ? fault : flag("*", NODE);
 }
 
-static nvmlReturn_t enter(const char *function, unsigned gpu) {
-    count_call(function, gpu);
+static nvmlReturn_t act_out(const char *function, unsigned gpu) {
     uint64_t fault;
     while ((fault = fault_for(function, gpu)) == HANG) usleep(5000);
     while (fault == HANG_FOR_EVER) pause();
     if (fault == CRASH) raise(SIGSEGV);
     if (fault >= SLOW) usleep((fault - SLOW) * 1000);
     return fault < HANG ? fault : NVML_SUCCESS;
+}
+
+/* With "one_lock" the threads of a process take turns, as they do in NVIDIA's library, and one
+ * that hangs blocks the rest. */
+static nvmlReturn_t enter(const char *function, unsigned gpu) {
+    static volatile unsigned tickets, turn;
+    count_call(function, gpu);
+    if (!flag("one_lock", NODE)) return act_out(function, gpu);
+    for (unsigned ticket = __sync_fetch_and_add(&tickets, 1); turn != ticket;) usleep(2000);
+    nvmlReturn_t status = act_out(function, gpu);
+    __sync_fetch_and_add(&turn, 1);
+    return status;
 }
 
 #define CHECK(call)                    \

@@ -32,11 +32,15 @@ def is_running(pid):
 class Daemon:
     """The installed command as a child process."""
 
-    def __init__(self, argv, environment, log_path):
+    def __init__(self, argv, environment, log_path, stderr=None):
         self._log_path = log_path
         with open(log_path, "wb") as log:
             self.process = subprocess.Popen(
-                argv, env=environment, stderr=log, stdin=subprocess.DEVNULL, cwd=log_path.parent
+                argv,
+                env=environment,
+                stderr=stderr or log,
+                stdin=subprocess.DEVNULL,
+                cwd=log_path.parent,
             )
         self.pid = self.process.pid
 

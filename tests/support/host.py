@@ -120,15 +120,21 @@ class Host:
         }
         paths = {f"GPU_EXPORTER_PATHS_{key.upper()}": value for key, value in self.paths.items()}
         loopback = {"GPU_EXPORTER_WEB_LISTEN_ADDRESS": "127.0.0.1:0"}
-        merged = inherited | self.node.environment | paths | loopback | extra
+        # Compiling our source anew at each start would take most of the tests' time.
+        cache = {"PYTHONDONTWRITEBYTECODE": None}
+        merged = inherited | cache | self.node.environment | paths | loopback | extra
         return {name: value for name, value in merged.items() if value is not None}
 
     def configure(self, **config):
         write(self.config_path, yaml.safe_dump({"backend": "nvml", "interval": "100ms", **config}))
 
-    def start(self, argv, env=None):
+    def launch(self, *arguments, env=None, command=(COMMAND,), stderr=None):
         log_path = self.root / f"daemon-{len(self._to_stop)}.log"
-        daemon = self.stop_later(Daemon(argv, self.environment(**env or {}), log_path))
+        environment = self.environment(**env or {})
+        return self.stop_later(Daemon([*command, *arguments], environment, log_path, stderr))
+
+    def start(self, argv, env=None):
+        daemon = self.launch(command=argv, env=env)
         daemon.wait_for_address()
         return daemon
 

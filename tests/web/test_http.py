@@ -9,6 +9,7 @@ import time
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
 
+from exporter.web.server import MAX_UNSENT_BYTES
 from tests.support.certificates import Authority, serve_with
 from tests.support.scrape import Scrape
 from tests.support.waiting import eventually
@@ -138,3 +139,24 @@ def test_a_trickling_request_is_cut_after_ten_seconds(daemon):
                 peer.send(b"x")
                 time.sleep(0.2)
         assert time.monotonic() - began > 9
+
+
+def test_clients_that_never_read_cannot_keep_every_snapshot_alive(host):
+    for gpu in host.nvidia(gpus=8).gpus:
+        with gpu.between_polls():
+            for pid in range(1000, 3000):
+                gpu.start(pid)
+    daemon = host.serve(interval="200ms")
+    size = len(daemon.request("/api/v1/snapshot").body)
+    with contextlib.ExitStack() as stack:
+        answers = []
+        for _ in range(MAX_UNSENT_BYTES // size + 3):
+            client = stack.enter_context(socket.socket())
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect((daemon.host, daemon.port))
+            client.sendall(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")
+            answers.append(stack.enter_context(client.makefile("rb")))
+            assert b"200" in answers[-1].readline()
+            polls = daemon.polls()
+            eventually(lambda polls=polls: daemon.polls() > polls)
+        assert len(answers[0].read()) < size / 1.1 < len(answers[-1].read())

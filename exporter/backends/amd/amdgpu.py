@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from exporter.backends import cells
-from exporter.backends.amd import board, kfd, sensors
-from exporter.backends.base import Backend, BackendError, Fields, GpuError, Link, Settings
-from exporter.backends.presence import amdgpu_cards, no_amdgpu_card
+from exporter.backends.amd import board, cards, kfd, sensors
+from exporter.backends.base import Backend, GpuError, Link, Request, Settings
+from exporter.backends.slots import merged
 from exporter.linux import read_file
-from exporter.model.readings import Identity, RunningProcess
-
-_VITALS = ("utilization_ratio", "power_watts", "temperature_celsius")
+from exporter.model.readings import Fields, Identity, RunningProcess
 
 
 class _Card:
@@ -24,11 +23,13 @@ class _Card:
         self._device = device
         self._settings = settings
         self._identity: Identity | None = None
-        self._rare: Fields = {}
+        self._rare = Fields()
         self._rare_due = 0.0
-        self._sensors: Fields = {}
+        self._sensors = Fields()
         self._rest_until = 0.0
         self._memory_used: int | None = None
+        self._lock = threading.Lock()
+        self._last: tuple[int, Fields] = -1, Fields()
 
     def identity(self) -> Identity:
         """These files are the kernel's own notes, and wake nothing."""
@@ -50,35 +51,42 @@ class _Card:
             )
         return self._identity
 
-    def read(self, in_use: bool) -> Fields:
+    def read(self, poll: int, in_use: bool) -> Fields:
+        """Its partitions share one read in each poll."""
+        with self._lock:
+            if self._last[0] != poll:
+                self._last = poll, self._read(in_use)
+            return self._last[1]
+
+    def _read(self, in_use: bool) -> Fields:
         device, now = self._device, time.monotonic()
         used = cells.whole(read_file(f"{device}/mem_info_vram_used"))
         total = cells.whole(read_file(f"{device}/mem_info_vram_total")) or None
-        memory: Fields = {"memory_used_bytes": used, "memory_total_bytes": total}
+        memory = Fields(memory_used_bytes=used, memory_total_bytes=total)
         if used is not None and total:
-            memory["memory_free_bytes"] = total - used
+            memory.memory_free_bytes = total - used
         if board.is_asleep(device):
             self._rest_until = 0.0
             return memory
         if in_use or used != self._memory_used or now >= self._rest_until:
             self._read_sensors(now)
         self._memory_used = used
-        return self._rare | self._sensors | memory
+        return merged(self._rare, self._sensors, memory)
 
     def _read_sensors(self, now: float) -> None:
         device = self._device
         self._rest_until = 0.0
         self._sensors = sensors.readings(device)
-        silent = all(self._sensors.get(name) is None for name in _VITALS)
+        silent = board.is_silent(self._sensors)
         if silent and os.path.exists(f"{device}/gpu_busy_percent") and not board.is_asleep(device):
             raise GpuError("failed", f"no sensor under {device} can be read")
         if now >= self._rare_due:
-            self._rare = sensors.limits(device) | board.memory_health(device)
+            self._rare = merged(sensors.limits(device), board.memory_health(device))
             self._rare_due = now + self._settings.rare_interval
         # Each read restarts the kernel's timer for sleep, so an idle card is left alone for longer.
         delay = cells.whole(read_file(f"{device}/power/autosuspend_delay_ms"))
         may_sleep = delay and read_file(f"{device}/power/control") == "auto"
-        if delay and may_sleep and self._sensors["utilization_ratio"] == 0:
+        if delay and may_sleep and self._sensors.utilization_ratio == 0:
             self._rest_until = now + min(delay / 1e3 + 2, 15)
 
 
@@ -90,13 +98,11 @@ class Amdgpu(Backend):
         self._nodes_due = 0.0
         self._places: list[tuple[str, int]] = []  # by index: the card, and the partition on it
         self._processes: dict[str, list[RunningProcess]] | None = None
-        self._read: dict[str, Fields] = {}
+        self._polls = 0
 
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+    def scan(self, request: Request) -> Sequence[int]:
         sysfs = self.settings.sysfs
-        found = amdgpu_cards(sysfs)
-        if not found:
-            raise BackendError("unavailable", no_amdgpu_card(sysfs))
+        found = cards.find(self.settings)
         if found.keys() != self._cards.keys() or time.monotonic() >= self._nodes_due:
             self._nodes = kfd.nodes(sysfs)
             self._nodes_due = time.monotonic() + self.settings.rare_interval
@@ -109,7 +115,8 @@ class Amdgpu(Backend):
             for address in found
             for place in range(len(self._nodes_of(address)) or 1)
         ]
-        self._processes, self._read = kfd.processes(sysfs), {}
+        self._processes = kfd.processes(sysfs)
+        self._polls += 1
         return range(len(self._places))
 
     def _nodes_of(self, address: str) -> list[kfd.Node]:
@@ -119,21 +126,19 @@ class Amdgpu(Backend):
         address, place = self._places[index]
         first = replace(self._cards[address].identity(), index=index)
         others: list[board.Device] = [
-            (replace(first, uuid=board.uuid(node.unique_id), aliases=node.aliases), {})
+            (replace(first, uuid=board.uuid(node.unique_id), aliases=node.aliases), Fields())
             for node in self._nodes_of(address)[1:]
         ]
         return board.as_partitions([(first, fields), *others])[place]
 
     def identify(self, index: int) -> Identity:
-        return self._device(index, {})[0]
+        return self._device(index, Fields())[0]
 
     def read(self, index: int) -> Fields:
         address, place = self._places[index]
         nodes, processes = self._nodes_of(address), self._processes
-        if address not in self._read:
-            in_use = any(node.gpu_id in (processes or ()) for node in nodes)
-            self._read[address] = self._cards[address].read(in_use)
-        fields = self._device(index, self._read[address])[1]
+        in_use = any(node.gpu_id in (processes or ()) for node in nodes)
+        fields = self._device(index, self._cards[address].read(self._polls, in_use))[1]
         if nodes and processes is not None:
-            return fields | {"processes": tuple(processes.get(nodes[place].gpu_id, ()))}
+            return replace(fields, processes=tuple(processes.get(nodes[place].gpu_id, ())))
         return fields

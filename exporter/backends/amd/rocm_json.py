@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 from exporter.backends import cells
 from exporter.backends.amd import board, kfd
-from exporter.backends.base import Fields, pci_address, put
-from exporter.model.readings import Identity, RunningProcess
+from exporter.backends.base import pci_address
+from exporter.backends.slots import Slot, slot
+from exporter.model.readings import Fields, Identity, RunningProcess
 
 _Card = dict[str, str]
 
@@ -31,40 +31,49 @@ def _nonzero(units: cells.Units) -> Callable[[str], float | None]:
     return lambda cell: cells.number(cell, units) or None
 
 
-_ratio = partial(cells.number, units=cells.PERCENT)
-_celsius = partial(cells.number, units=cells.CELSIUS)
-
 # A later row wins over an earlier one for the same field.
-_KEYS: tuple[tuple[str, tuple[str, ...], Callable[[str], object]], ...] = (
-    (r"[gdh][pc]u use \(%\)", ("utilization_ratio",), _ratio),
+_KEYS: tuple[tuple[str, Slot, Callable[[str], object]], ...] = (
+    (r"[gdh][pc]u use \(%\)", slot(Fields.utilization_ratio), cells.ratio),
     (
         r"gpu memory (use|read/write activity) \(%\)",
-        ("memory_controller_utilization_ratio",),
-        _ratio,
+        slot(Fields.memory_controller_utilization_ratio),
+        cells.ratio,
     ),
-    (r"gpu memory allocated \(vram%\)", ("memory_used_ratio",), _ratio),
-    (r"vram total memory \(b\)", ("memory_total_bytes",), lambda cell: cells.whole(cell) or None),
-    (r"vram total used memory \(b\)", ("memory_used_bytes",), cells.whole),
-    (r"temperature \(sensor edge\) \(c\)", ("temperature_celsius", "gpu"), _celsius),
-    (r"temperature \(sensor junction\) \(c\)", ("temperature_celsius", "junction"), _celsius),
+    (r"gpu memory allocated \(vram%\)", slot(Fields.memory_used_ratio), cells.ratio),
+    (
+        r"vram total memory \(b\)",
+        slot(Fields.memory_total_bytes),
+        lambda cell: cells.whole(cell) or None,
+    ),
+    (r"vram total used memory \(b\)", slot(Fields.memory_used_bytes), cells.whole),
+    (r"temperature \(sensor edge\) \(c\)", slot(Fields.temperature_celsius, "gpu"), cells.celsius),
+    (
+        r"temperature \(sensor junction\) \(c\)",
+        slot(Fields.temperature_celsius, "junction"),
+        cells.celsius,
+    ),
     (
         r"temperature \(sensor mem(ory)?\) \(c\)",
-        ("temperature_celsius", "memory"),
+        slot(Fields.temperature_celsius, "memory"),
         _nonzero(cells.CELSIUS),
     ),
-    (r"fan speed \(%\)", ("fan_speed_ratio",), _ratio),
+    (r"fan speed \(%\)", slot(Fields.fan_speed_ratio), cells.ratio),
     (
         r"(average|current socket) graphics package power \(w\)",
-        ("power_watts",),
+        slot(Fields.power_watts),
         _nonzero(cells.WATTS),
     ),
-    (r"max graphics package power \(w\)", ("power_limit_watts",), _nonzero(cells.WATTS)),
-    (r"accumulated energy \(uj\)", ("driver_energy_joules",), _nonzero({"": 1e-6})),
-    (r"sclk clock (speed|level):?", ("clock_hertz", "graphics"), _clock),
-    (r"mclk clock (speed|level):?", ("clock_hertz", "memory"), _clock),
-    (r"pcie clock level:?", ("pcie_link_generation",), lambda cell: cells.pcie_link(cell)[0]),
-    (r"pcie clock level:?", ("pcie_link_width",), lambda cell: cells.pcie_link(cell)[1]),
-    (r"pcie replay count", ("pcie_replays",), cells.whole),
+    (r"max graphics package power \(w\)", slot(Fields.power_limit_watts), _nonzero(cells.WATTS)),
+    (r"accumulated energy \(uj\)", slot(Fields.driver_energy_joules), _nonzero({"": 1e-6})),
+    (r"sclk clock (speed|level):?", slot(Fields.clock_hertz, "graphics"), _clock),
+    (r"mclk clock (speed|level):?", slot(Fields.clock_hertz, "memory"), _clock),
+    (
+        r"pcie clock level:?",
+        slot(Fields.pcie_link_generation),
+        lambda cell: cells.pcie_link(cell)[0],
+    ),
+    (r"pcie clock level:?", slot(Fields.pcie_link_width), lambda cell: cells.pcie_link(cell)[1]),
+    (r"pcie replay count", slot(Fields.pcie_replays), cells.whole),
 )
 
 
@@ -137,13 +146,13 @@ def _model(card: _Card) -> str:
 
 
 def _fields(card: _Card) -> Fields:
-    fields: Fields = {}
-    for pattern, path, convert in _KEYS:
+    fields = Fields()
+    for pattern, place, convert in _KEYS:
         for key, cell in card.items():
             if re.fullmatch(pattern, key):
-                put(fields, path, convert(cell))
-    if "memory_total_bytes" in fields and "memory_used_bytes" in fields:
-        fields["memory_free_bytes"] = fields["memory_total_bytes"] - fields["memory_used_bytes"]
+                place.put(fields, convert(cell))
+    if fields.memory_total_bytes and fields.memory_used_bytes is not None:
+        fields.memory_free_bytes = fields.memory_total_bytes - fields.memory_used_bytes
     return fields
 
 

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from exporter.backends.amd import board, kfd, rocm_json, rocm_table
 from exporter.backends.amd.rocm_json import Report
-from exporter.backends.base import Backend, BackendError, Fields, GpuError, Link, Settings
+from exporter.backends.base import Backend, BackendError, GpuError, Link, Request, Settings
+from exporter.backends.slots import merged
 from exporter.backends.tool import Output, Tool
-from exporter.model.readings import Identity, RunningProcess
+from exporter.model.readings import Fields, Identity, RunningProcess
 
 # One flag that the tool does not know fails the whole call, so each is looked up in --help.
 _FLAGS = (
@@ -70,7 +71,7 @@ class RocmSmi(Backend):
             return report
         raise _failure(output or table)
 
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+    def scan(self, request: Request) -> Sequence[int]:
         report = self._ask()
         now, sysfs = time.monotonic(), self.settings.sysfs
         # The tool does not say which GPU a process is on, or give RAS counts as JSON. sysfs does.
@@ -81,14 +82,14 @@ class RocmSmi(Backend):
             address = devices[0][0].pci_bus_id
             own_nodes = nodes.get(kfd.board_of(address), [])
             for place, (identity, fields) in enumerate(board.as_partitions(devices)):
-                fields["time"] = now
+                fields.time = now
                 folder = f"{sysfs}/bus/pci/devices/{address}"
                 if address and not place and not board.is_asleep(folder):
-                    fields |= board.memory_health(folder)
+                    fields = merged(fields, board.memory_health(folder))
                 if len(own_nodes) == len(devices) and by_node is not None:
                     identity = replace(identity, aliases=own_nodes[place].aliases)
-                    fields["processes"] = tuple(by_node.get(own_nodes[place].gpu_id, ()))
-                    placed.update(process.pid for process in fields["processes"])
+                    fields.processes = tuple(by_node.get(own_nodes[place].gpu_id, ()))
+                    placed.update(process.pid for process in fields.processes)
                 self._devices[identity.index] = identity, fields
         self._unplaced = tuple(p for p in report.processes if p.pid not in placed)
         return sorted(self._devices)
@@ -100,8 +101,7 @@ class RocmSmi(Backend):
         identity, fields = self._devices[index]
         folder = f"{self.settings.sysfs}/bus/pci/devices/{identity.pci_bus_id}"
         is_awake = identity.pci_bus_id and os.path.isdir(folder) and not board.is_asleep(folder)
-        vitals = ("utilization_ratio", "power_watts", "temperature_celsius", "partition")
-        if is_awake and all(fields.get(name) is None for name in vitals):
+        if is_awake and board.is_silent(fields) and not fields.partition:
             raise GpuError("failed", "rocm-smi gives no reading for it")
         return fields
 
@@ -111,4 +111,6 @@ class RocmSmi(Backend):
 
 def _failure(output: Output) -> BackendError:
     no_driver = not output.stdout.strip() or "not initialized" in output.stdout
-    return BackendError("unavailable" if no_driver else "failed", output.complaint)
+    if no_driver:
+        return BackendError("unavailable", output.complaint, "no_driver")
+    return BackendError("failed", output.complaint)

@@ -6,8 +6,8 @@ import re
 
 from exporter.backends import cells
 from exporter.backends.amd.rocm_json import Report
-from exporter.backends.base import Fields, put
-from exporter.model.readings import Identity
+from exporter.backends.slots import slot
+from exporter.model.readings import Fields, Identity
 
 _Row = dict[str, str]
 _INDEX_HEADINGS = ("gpu", "dcu", "hcu", "device")
@@ -15,18 +15,18 @@ _PARTITIONS_BY_MODE = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}
 # A cell is a word, or words joined by commas, with any remark in brackets after it.
 _CELL = re.compile(r"\S*[^\s,](?:,\s+\S*[^\s,])*(?: \([^()]*\))?(?!\S)")
 _COLUMNS = (
-    (r"[gdh][pc]u%", ("utilization_ratio",), cells.PERCENT),
-    (r"vram%", ("memory_used_ratio",), cells.PERCENT),
-    (r"sclk", ("clock_hertz", "graphics"), cells.HERTZ),
-    (r"mclk", ("clock_hertz", "memory"), cells.HERTZ),
+    (r"[gdh][pc]u%", slot(Fields.utilization_ratio), cells.PERCENT),
+    (r"vram%", slot(Fields.memory_used_ratio), cells.PERCENT),
+    (r"sclk", slot(Fields.clock_hertz, "graphics"), cells.HERTZ),
+    (r"mclk", slot(Fields.clock_hertz, "memory"), cells.HERTZ),
 )
 # For these the tool prints 0 when the card has no such thing.
 _NONZERO_COLUMNS = (
-    (r"temp(?! \(junction).*", ("temperature_celsius", "gpu"), cells.CELSIUS),
-    (r"temp \(junction.*", ("temperature_celsius", "junction"), cells.CELSIUS),
-    (r"(avgpwr|power)( .*)?", ("power_watts",), cells.WATTS),
-    (r"pwrcap", ("power_limit_watts",), cells.WATTS),
-    (r"fan", ("fan_speed_ratio",), cells.PERCENT),
+    (r"temp(?! \(junction).*", slot(Fields.temperature_celsius, "gpu"), cells.CELSIUS),
+    (r"temp \(junction.*", slot(Fields.temperature_celsius, "junction"), cells.CELSIUS),
+    (r"(avgpwr|power)( .*)?", slot(Fields.power_watts), cells.WATTS),
+    (r"pwrcap", slot(Fields.power_limit_watts), cells.WATTS),
+    (r"fan", slot(Fields.fan_speed_ratio), cells.PERCENT),
 )
 
 
@@ -71,13 +71,13 @@ def _headings(line: str, below: str) -> list[str]:
 
 
 def _fields(row: _Row) -> Fields:
-    fields: Fields = {}
+    fields = Fields()
     for heading, cell in row.items():
         for columns, zero in ((_COLUMNS, 0.0), (_NONZERO_COLUMNS, None)):
-            for pattern, path, units in columns:
+            for pattern, place, units in columns:
                 if re.fullmatch(pattern, heading):
                     value = cells.number(cell, units)
-                    put(fields, path, zero if value == 0 else value)
+                    place.put(fields, zero if value == 0 else value)
     return fields
 
 

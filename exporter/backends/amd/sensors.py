@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from exporter.backends import cells
-from exporter.backends.base import Fields, put
+from exporter.backends.slots import slot
 from exporter.linux import list_folder, read_file
+from exporter.model.readings import Fields
 
 _SENSORS = {"edge": "gpu", "junction": "junction", "mem": "memory"}
 _CLOCKS = {"graphics": ("pp_dpm_sclk", "freq1_input"), "memory": ("pp_dpm_mclk", "freq2_input")}
@@ -29,47 +30,47 @@ def _levels(path: str) -> list[tuple[float, bool]]:
 
 def limits(device: str) -> Fields:
     hwmon = _hwmon(device)
-    fields: Fields = {
-        "pcie_link_max_generation": cells.pcie_link(read_file(f"{device}/max_link_speed"))[0],
-        "pcie_link_max_width": _width(f"{device}/max_link_width"),
-    }
+    fields = Fields(
+        pcie_link_max_generation=cells.pcie_link(read_file(f"{device}/max_link_speed"))[0],
+        pcie_link_max_width=_width(f"{device}/max_link_width"),
+    )
     for prefix, sensor in _temperature_sensors(hwmon).items():
         for limit, file in (("slowdown", "crit"), ("shutdown", "emergency")):
             celsius = _value(f"{prefix}_{file}", 1e3)
-            put(fields, ("temperature_limit_celsius", sensor, limit), celsius or None)
+            slot(Fields.temperature_limit_celsius, sensor, limit).put(fields, celsius or None)
     for clock, (file, _) in _CLOCKS.items():
         highest = max((hertz for hertz, _ in _levels(f"{device}/{file}")), default=None)
-        put(fields, ("clock_max_hertz", clock), highest or None)
+        slot(Fields.clock_max_hertz, clock).put(fields, highest or None)
     return fields
 
 
 def readings(device: str) -> Fields:
     hwmon = _hwmon(device)
-    fields: Fields = {
-        "utilization_ratio": _value(f"{device}/gpu_busy_percent", 100),
-        "memory_controller_utilization_ratio": _value(f"{device}/mem_busy_percent", 100),
+    fields = Fields(
+        utilization_ratio=_value(f"{device}/gpu_busy_percent", 100),
+        memory_controller_utilization_ratio=_value(f"{device}/mem_busy_percent", 100),
         # The second die of an MI250 says 0: the first reports for both.
-        "power_watts": _value(f"{hwmon}/power1_average", 1e6)
+        power_watts=_value(f"{hwmon}/power1_average", 1e6)
         or _value(f"{hwmon}/power1_input", 1e6)
         or None,
-        "power_limit_watts": _value(f"{hwmon}/power1_cap", 1e6) or None,
-        "fan_speed_ratio": _value(f"{hwmon}/pwm1", _value(f"{hwmon}/pwm1_max") or 255),
-        "pcie_replays": cells.whole(read_file(f"{device}/pcie_replay_count")),
-    }
+        power_limit_watts=_value(f"{hwmon}/power1_cap", 1e6) or None,
+        fan_speed_ratio=_value(f"{hwmon}/pwm1", _value(f"{hwmon}/pwm1_max") or 255),
+        pcie_replays=cells.whole(read_file(f"{device}/pcie_replay_count")),
+    )
     for prefix, sensor in _temperature_sensors(hwmon).items():
-        put(fields, ("temperature_celsius", sensor), _value(f"{prefix}_input", 1e3))
+        slot(Fields.temperature_celsius, sensor).put(fields, _value(f"{prefix}_input", 1e3))
     for clock, (file, hwmon_file) in _CLOCKS.items():
         hertz = _value(f"{hwmon}/{hwmon_file}")
         if hertz is None:
             hertz = next((hz for hz, current in _levels(f"{device}/{file}") if current), None)
-        put(fields, ("clock_hertz", clock), hertz)
+        slot(Fields.clock_hertz, clock).put(fields, hertz)
     # The PCI files describe the link to a bridge on the card. The driver knows the one to the host.
     current = [line for line in read_file(f"{device}/pp_dpm_pcie").splitlines() if "*" in line]
     generation, width = cells.pcie_link(
         current[0] if current else read_file(f"{device}/current_link_speed")
     )
-    fields["pcie_link_generation"] = generation
-    fields["pcie_link_width"] = width or _width(f"{device}/current_link_width")
+    fields.pcie_link_generation = generation
+    fields.pcie_link_width = width or _width(f"{device}/current_link_width")
     return fields
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 import time
 from collections.abc import Sequence
-from itertools import count
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -15,24 +15,29 @@ from exporter.backends.base import (
     ACCOUNTING_DENIED,
     Backend,
     BackendError,
-    Fields,
     GpuError,
     Link,
+    Request,
     Settings,
 )
 from exporter.backends.nvidia_smi import parse
 from exporter.backends.tool import Output, Tool, ToolTimeout
-from exporter.linux import read_file
-from exporter.model.readings import Accounting, Identity
+from exporter.linux import list_folder, read_file
+from exporter.model.readings import Accounting, Fields, Identity
 from exporter.text import one_line
 
 _FORMAT = "--format=csv,noheader"
 _NO_HANDLE = re.compile(r"(?m)^Unable to determine the device handle.*")
 _NOT_FOUND = 6
-_NO_DRIVER = (9, 12, 18)  # not loaded, no library, version mismatch
+_NO_DRIVER = {9: "no_driver", 12: "no_library", 18: "version_mismatch"}
 _NO_PERMISSION = 4
 _MOST_GPUS = 256
+_GPUS_IF_UNTOLD = 16
 _RETRY_ACCOUNTING_SECONDS = 300.0
+
+
+def _unavailable(output: Output) -> BackendError:
+    return BackendError("unavailable", output.complaint, _NO_DRIVER.get(output.status, ""))
 
 
 class NvidiaSmi(Backend):
@@ -42,7 +47,7 @@ class NvidiaSmi(Backend):
         output = self._tool.run("--help-query-gpu")
         self._columns = parse.gpu_columns(output.stdout)
         if "index" not in self._columns:
-            raise BackendError("unavailable", output.complaint)
+            raise _unavailable(output)
         self._count: int | None = None
         self._identities: dict[int, Identity] = {}
         self._results: dict[int, Fields | GpuError] = {}
@@ -51,32 +56,37 @@ class NvidiaSmi(Backend):
         self._next_enable: dict[int, float] = {}
         self._denied: set[int] = set()
 
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+    def scan(self, request: Request) -> Sequence[int]:
         self._results = {}
-        if only is not None:
-            return [only] if self._ask_alone(only) else []
-        apart = skip | self._asked_alone
+        if request.only is not None:
+            return [request.only] if self._ask_alone(request.only) else []
+        apart = request.skip | self._asked_alone
         if not apart:
             together_worked = self._ask_together(None)
         else:
             rest = [index for index in range(self._count or 0) if index not in apart]
             together_worked = bool(rest) and self._ask_together(rest)
-        costly = 0
-        for index in count():
-            if index >= (_MOST_GPUS if self._count is None else self._count):
-                break
-            if index in skip or index in self._results:
-                continue
-            if together_worked and index not in apart:
-                self._results[index] = GpuError("failed", "nvidia-smi printed no row for it")
-            elif not self._ask_alone(index):
-                self._count = index
-            elif self._count is None and isinstance(error := self._results[index], GpuError):
-                # Nothing has told us how many there are. Do not try all that there could be.
-                costly += error.reason in ("timeout", "crash")
-                if costly >= 2 or index >= 16:
-                    raise BackendError(error.reason, str(error))
-        return range(self._count or 0)
+        count = self._count
+        if count is None:
+            count = len(list_folder(self._kernels_list)) or _GPUS_IF_UNTOLD
+        missing = [i for i in range(count) if i not in request.skip and i not in self._results]
+        alone = [index for index in missing if index in apart or not together_worked]
+        # Side by side, so that any number of hung GPUs cost one timeout.
+        with ThreadPoolExecutor(len(alone) or 1) as threads:
+            exists = dict(zip(alone, threads.map(self._ask_alone, alone), strict=True))
+        if self._count is None and alone and all(exists.values()):
+            error = self._results[alone[0]]
+            if isinstance(error, GpuError):  # no GPU answers, not even to say how many there are
+                raise BackendError(error.fault.reason, error.fault.message)
+        first_absent = [index for index in alone if not exists[index]][:1]
+        self._count = min([count if self._count is None else self._count, *first_absent])
+        for index in range(self._count):
+            self._results.setdefault(index, GpuError("failed", "nvidia-smi printed no row for it"))
+        return range(self._count)
+
+    @property
+    def _kernels_list(self) -> str:
+        return f"{self.settings.procfs}/driver/nvidia/gpus"
 
     def _ask_together(self, indices: list[int] | None) -> bool:
         try:
@@ -92,7 +102,7 @@ class NvidiaSmi(Backend):
             if not self._ask([index]):
                 return False
         except (ToolTimeout, GpuError) as error:
-            self._results[index] = GpuError(error.reason, str(error))
+            self._results[index] = GpuError(error.fault.reason, error.fault.message)
             self._asked_alone.add(index)
         self._results.setdefault(index, GpuError("failed", "nvidia-smi printed no row for it"))
         return True
@@ -101,7 +111,7 @@ class NvidiaSmi(Backend):
         ids = [] if indices is None else [f"--id={','.join(map(str, indices))}"]
         output = self._tool.run(f"--query-{query}={','.join(columns)}", _FORMAT, *ids)
         if output.status in _NO_DRIVER or output.stdout.startswith("Failed to initialize NVML"):
-            raise BackendError("unavailable", output.complaint)
+            raise _unavailable(output)
         if output.status < 0:
             raise GpuError("crash", f"nvidia-smi died: {signal.strsignal(-output.status)}")
         if spoiled := _NO_HANDLE.search(f"{output.stdout}\n{output.stderr}"):
@@ -130,7 +140,7 @@ class NvidiaSmi(Backend):
         found: dict[str, Fields] = {}
         for index, row in rows.items():
             try:
-                fields = self._results[index] = {**parse.fields(row), "time": read_at}
+                fields = self._results[index] = replace(parse.fields(row), time=read_at)
             except GpuError as error:
                 self._results[index] = error
                 continue
@@ -152,7 +162,7 @@ class NvidiaSmi(Backend):
 
     def _with_minor(self, identity: Identity) -> Identity:
         """Schedulers name a GPU by its minor number, which `--query-gpu` does not give."""
-        path = f"{self.settings.procfs}/driver/nvidia/gpus/{identity.pci_bus_id}/information"
+        path = f"{self._kernels_list}/{identity.pci_bus_id}/information"
         minor = re.search(r"Device Minor:\s*(\d+)", read_file(path))
         return replace(identity, aliases=(f"nvidia{minor[1]}",)) if minor else identity
 
@@ -170,9 +180,7 @@ class NvidiaSmi(Backend):
 
     def _add_processes(self, found: dict[str, Fields], indices: list[int] | None) -> None:
         # Records come first: one that has ended cannot then be in the list as a live process.
-        modes = {
-            bus: fields.get("mode_enabled", {}).get("accounting") for bus, fields in found.items()
-        }
+        modes = {bus: fields.mode_enabled.get("accounting") for bus, fields in found.items()}
         accounted = ""
         if any(modes.values()):
             listing = self._listing("accounted-apps", parse.ACCOUNTING_COLUMNS, indices)
@@ -184,13 +192,13 @@ class NvidiaSmi(Backend):
             own = [record for at, record in records if at == bus]
             if modes.get(bus) is not None:
                 ended = list(dict.fromkeys(r for r in own if r.duration_seconds is not None))
-                fields["ended_is_backlog"] = bus not in self._ended
-                fields["ended"] = tuple(r for r in ended if r not in self._ended.get(bus, ()))
+                fields.ended_is_backlog = bus not in self._ended
+                fields.ended = tuple(r for r in ended if r not in self._ended.get(bus, ()))
                 self._ended[bus] = set(ended)
             listed = [process for at, process in processes if at == bus]
             if running is not None and all(listed):
                 live = {record.pid: record for record in own if record.duration_seconds is None}
-                fields["processes"] = tuple(
+                fields.processes = tuple(
                     replace(p, accounting=live.get(p.pid)) for p in listed if p
                 )
 
@@ -204,7 +212,7 @@ class NvidiaSmi(Backend):
         if isinstance(result, GpuError):
             raise result
         if self.settings.enable_accounting:
-            self._enable_accounting(index, result.get("mode_enabled", {}))
+            self._enable_accounting(index, result.mode_enabled)
         return result
 
     def _enable_accounting(self, index: int, modes: dict[str, bool]) -> None:

@@ -8,8 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 from exporter.backends import cells
-from exporter.backends.base import Fields, GpuError, pci_address, put
-from exporter.model.readings import Accounting, Identity, RunningProcess
+from exporter.backends.base import GpuError, pci_address
+from exporter.backends.slots import Slot, slot
+from exporter.model.readings import Accounting, Fields, Identity, RunningProcess
 from exporter.text import one_line
 
 Row = dict[str, str]
@@ -35,12 +36,12 @@ _OFF = {"disabled": False, "not active": False, "no": False}
 class Column(NamedTuple):
     names: tuple[str, ...]
     """The first that the driver knows is asked for."""
-    path: tuple[str, ...]
+    slot: Slot
     parse: Callable[[str], object]
 
 
-def _column(names: str, path: str, parse: Callable[[str], object]) -> Column:
-    return Column(tuple(names.split()), tuple(path.split()), parse)
+def _column(names: str, place: Slot, parse: Callable[[str], object]) -> Column:
+    return Column(tuple(names.split()), place, parse)
 
 
 def _flag(cell: str) -> bool | None:
@@ -57,11 +58,9 @@ def _performance_state(cell: str) -> int | None:
     return cells.whole(cell[1:]) if cell.startswith("P") else None
 
 
-_ratio = partial(cells.number, units=cells.PERCENT)
 _bytes = partial(cells.whole, units=cells.BYTES)
 _watts = partial(cells.number, units=cells.WATTS)
 _hertz = partial(cells.number, units=cells.HERTZ)
-_celsius = partial(cells.number, units=cells.CELSIUS)
 _seconds = partial(cells.number, units=cells.SECONDS)
 _REASONS = {
     "power_cap": "sw_power_cap",
@@ -73,64 +72,83 @@ _REASONS = {
 }
 
 COLUMNS = (
-    _column("utilization.gpu", "utilization_ratio", _ratio),
-    _column("utilization.memory", "memory_controller_utilization_ratio", _ratio),
-    _column("utilization.encoder", "encoder_utilization_ratio", _ratio),
-    _column("utilization.decoder", "decoder_utilization_ratio", _ratio),
-    *(
-        _column(f"memory.{p}", f"memory_{p}_bytes", _bytes)
-        for p in ("used", "free", "reserved", "total")
-    ),
-    _column("temperature.gpu", "temperature_celsius gpu", _celsius),
+    _column("utilization.gpu", slot(Fields.utilization_ratio), cells.ratio),
+    _column("utilization.memory", slot(Fields.memory_controller_utilization_ratio), cells.ratio),
+    _column("utilization.encoder", slot(Fields.encoder_utilization_ratio), cells.ratio),
+    _column("utilization.decoder", slot(Fields.decoder_utilization_ratio), cells.ratio),
+    _column("memory.used", slot(Fields.memory_used_bytes), _bytes),
+    _column("memory.free", slot(Fields.memory_free_bytes), _bytes),
+    _column("memory.reserved", slot(Fields.memory_reserved_bytes), _bytes),
+    _column("memory.total", slot(Fields.memory_total_bytes), _bytes),
+    _column("temperature.gpu", slot(Fields.temperature_celsius, "gpu"), cells.celsius),
     _column(
-        "temperature.memory", "temperature_celsius memory", lambda cell: _celsius(cell) or None
+        "temperature.memory",
+        slot(Fields.temperature_celsius, "memory"),
+        lambda cell: cells.celsius(cell) or None,
     ),
-    _column("fan.speed", "fan_speed_ratio", _ratio),
-    _column("power.draw", "power_watts", _watts),
-    _column("power.draw.instant", "power_instant_watts", _watts),
-    _column("enforced.power.limit", "power_limit_watts", _watts),
+    _column("fan.speed", slot(Fields.fan_speed_ratio), cells.ratio),
+    _column("power.draw", slot(Fields.power_watts), _watts),
+    _column("power.draw.instant", slot(Fields.power_instant_watts), _watts),
+    _column("enforced.power.limit", slot(Fields.power_limit_watts), _watts),
     *(
-        _column(f"clocks.{which}.{clock}", f"{field} {clock}", _hertz)
-        for which, field in (("current", "clock_hertz"), ("max", "clock_max_hertz"))
+        _column(f"clocks.{which}.{clock}", slot(field, clock), _hertz)
+        for which, field in (("current", Fields.clock_hertz), ("max", Fields.clock_max_hertz))
         for clock in ("graphics", "sm", "memory", "video")
     ),
-    _column("pstate", "performance_state", _performance_state),
-    _column("accounting.mode", "mode_enabled accounting", _flag),
-    _column("persistence_mode", "mode_enabled persistence", _flag),
-    _column("mig.mode.current", "mode_enabled mig", _flag),
-    _column("ecc.mode.current", "mode_enabled ecc", _flag),
-    _column("display_attached display_mode", "mode_enabled display", _flag),
-    _column("display_active", "mode_enabled display_active", _flag),
+    _column("pstate", slot(Fields.performance_state), _performance_state),
+    _column("accounting.mode", slot(Fields.mode_enabled, "accounting"), _flag),
+    _column("persistence_mode", slot(Fields.mode_enabled, "persistence"), _flag),
+    _column("mig.mode.current", slot(Fields.mode_enabled, "mig"), _flag),
+    _column("ecc.mode.current", slot(Fields.mode_enabled, "ecc"), _flag),
+    _column("display_attached display_mode", slot(Fields.mode_enabled, "display"), _flag),
+    _column("display_active", slot(Fields.mode_enabled, "display_active"), _flag),
     *(
         _column(
             f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}",
-            f"throttled {reason}",
+            slot(Fields.throttled, reason),
             _flag,
         )
         for reason, name in _REASONS.items()
     ),
     *(
-        _column(f"clocks_event_reasons_counters.{name}", f"throttled_seconds {reason}", _seconds)
+        _column(
+            f"clocks_event_reasons_counters.{name}",
+            slot(Fields.throttled_seconds, reason),
+            _seconds,
+        )
         for reason, name in _REASONS.items()
     ),
     *(
-        _column(f"ecc.errors.{kind}.{span}.total", f"{field} {kind}", cells.whole)
-        for span, field in (("volatile", "ecc_errors"), ("aggregate", "ecc_lifetime_errors"))
+        _column(f"ecc.errors.{kind}.{span}.total", slot(field, kind), cells.whole)
+        for span, field in (
+            ("volatile", Fields.ecc_errors),
+            ("aggregate", Fields.ecc_lifetime_errors),
+        )
         for kind in ("corrected", "uncorrected")
     ),
-    _column("remapped_rows.correctable", "remapped_rows corrected", cells.whole),
-    _column("remapped_rows.uncorrectable", "remapped_rows uncorrected", cells.whole),
-    _column("remapped_rows.pending", "row_remap_pending", _flag),
-    _column("remapped_rows.failure", "row_remap_failed", _flag),
-    _column("retired_pages.single_bit_ecc.count", "retired_pages corrected", cells.whole),
-    _column("retired_pages.double_bit.count", "retired_pages uncorrected", cells.whole),
-    _column("retired_pages.pending", "page_retirement_pending", _flag),
-    _column("gpu_recovery_action", "reset_required", _needs_reset),
-    _column("reset_status.reset_required", "reset_required", lambda cell: _flag(cell) or None),
-    _column("pcie.link.gen.gpucurrent pcie.link.gen.current", "pcie_link_generation", cells.whole),
-    _column("pcie.link.gen.max", "pcie_link_max_generation", cells.whole),
-    _column("pcie.link.width.current", "pcie_link_width", cells.whole),
-    _column("pcie.link.width.max", "pcie_link_max_width", cells.whole),
+    _column("remapped_rows.correctable", slot(Fields.remapped_rows, "corrected"), cells.whole),
+    _column("remapped_rows.uncorrectable", slot(Fields.remapped_rows, "uncorrected"), cells.whole),
+    _column("remapped_rows.pending", slot(Fields.row_remap_pending), _flag),
+    _column("remapped_rows.failure", slot(Fields.row_remap_failed), _flag),
+    _column(
+        "retired_pages.single_bit_ecc.count", slot(Fields.retired_pages, "corrected"), cells.whole
+    ),
+    _column(
+        "retired_pages.double_bit.count", slot(Fields.retired_pages, "uncorrected"), cells.whole
+    ),
+    _column("retired_pages.pending", slot(Fields.page_retirement_pending), _flag),
+    _column("gpu_recovery_action", slot(Fields.reset_required), _needs_reset),
+    _column(
+        "reset_status.reset_required", slot(Fields.reset_required), lambda cell: _flag(cell) or None
+    ),
+    _column(
+        "pcie.link.gen.gpucurrent pcie.link.gen.current",
+        slot(Fields.pcie_link_generation),
+        cells.whole,
+    ),
+    _column("pcie.link.gen.max", slot(Fields.pcie_link_max_generation), cells.whole),
+    _column("pcie.link.width.current", slot(Fields.pcie_link_width), cells.whole),
+    _column("pcie.link.width.max", slot(Fields.pcie_link_max_width), cells.whole),
 )
 
 
@@ -172,11 +190,11 @@ def fields(row: Row) -> Fields:
     errors = [cell for cell in vitals if re.fullmatch(r"(?i)\[.*error.*\]|ERR!", cell)]
     if errors and not any(cell[:1].isdigit() for cell in vitals):
         raise GpuError("failed", one_line(errors[0]))
-    found: Fields = {}
+    found = Fields()
     for column in COLUMNS:
         for name in column.names:
             if name in row:
-                put(found, column.path, column.parse(row[name]))
+                column.slot.put(found, column.parse(row[name]))
     return found
 
 
@@ -199,8 +217,8 @@ def records(text: str) -> Iterator[tuple[str, Accounting]]:
                 pci_address(row["gpu_bus_id"]),
                 Accounting(
                     pid,
-                    _ratio(row["gpu_util"]),
-                    _ratio(row["mem_util"]),
+                    cells.ratio(row["gpu_util"]),
+                    cells.ratio(row["mem_util"]),
                     _bytes(row["max_memory_usage"]),
                     duration_seconds=_seconds(row["time"]) or None,
                 ),

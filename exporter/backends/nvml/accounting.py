@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
+
 from exporter.backends.nvml import native
 from exporter.backends.nvml.native import UNKNOWN_32, UNKNOWN_64, Handle
 from exporter.model.readings import Accounting
+
+_LIVE_RECORD_SECONDS = 15.0
+"""How long a running process's record serves, when there is no time to read it at every poll."""
 
 
 class Records:
@@ -12,34 +18,61 @@ class Records:
 
     The driver keeps one ended record for each pid. A pid that ends again moves to the back of
     the ended ones, and while it lives again it is listed twice and its old record hides it.
+
+    Each record takes a call. A poll spends at most `budget` seconds on them, and the next one
+    goes on from there, so that a full buffer cannot hold up a GPU's readings.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, budget: float, on_answer: Callable[[], None]) -> None:
+        self._budget = budget
+        self._on_answer = on_answer
         self._listed = b""
         self._ended: dict[int, int] = {}  # pid: its position in the list
         self._hidden: set[int] = set()
-        self._live: list[int] = []
-        self.is_first = True
+        self._unread: list[int] = []
+        """The pids that are not known to have ended."""
+        self._live: dict[int, tuple[float, Accounting]] = {}  # with when it was read
+        self._backlog: set[int] | None = None
+        """The pids of the first list that are still to be read."""
+        self._new: list[Accounting] = []
+        self._handed_over_backlog = False
 
-    def read(self, handle: Handle) -> tuple[dict[int, Accounting], list[Accounting]]:
-        """Return the live records by pid, and those that have ended since the last call."""
+    def read(self, handle: Handle) -> dict[int, Accounting]:
+        """Return the live records by pid, and keep those that have ended for `take_ended`."""
         listed = native.accounting_pids(handle)
         pids = memoryview(listed).cast("I")
-        if listed == self._listed:
-            unread, ended, hidden = self._live, self._ended, self._hidden
-        else:
-            unread, ended, hidden = self._compare(pids.tolist())
-        records = [record for pid in unread if (record := _record(handle, pid))]
-        live = {record.pid: record for record in records if record.duration_seconds is None}
-        new = [record for record in records if record.duration_seconds is not None]
-        if new:
-            positions = _first_positions(pids.tolist())
-            ended = ended | {record.pid: positions[record.pid] for record in new}
-        self._live = [pid for pid in unread if pid not in ended]
-        self._listed, self._ended, self._hidden, self.is_first = listed, ended, hidden, False
-        return live, new
+        if listed != self._listed:
+            self._compare(pids.tolist())
+            self._listed = listed
+        if self._backlog is None:
+            self._backlog = set(self._unread)
+        began, first_new = time.monotonic(), len(self._new)
+        try:
+            self._read_records(handle, began, self._backlog)
+        finally:
+            if new := self._new[first_new:]:
+                positions = _first_positions(pids.tolist())
+                self._ended |= {record.pid: positions[record.pid] for record in new}
+                self._unread = [pid for pid in self._unread if pid not in self._ended]
+        oldest = began - _LIVE_RECORD_SECONDS
+        return {pid: record for pid, (read_at, record) in self._live.items() if read_at > oldest}
 
-    def _compare(self, pids: list[int]) -> tuple[list[int], dict[int, int], set[int]]:
+    def _read_records(self, handle: Handle, began: float, backlog: set[int]) -> None:
+        """First those that were never read, in the list's order; then the longest unread."""
+        live = self._live
+        for pid in [*(pid for pid in self._unread if pid not in live), *live]:
+            record = _record(handle, pid)
+            self._on_answer()
+            backlog.discard(pid)
+            live.pop(pid, None)
+            if record and record.duration_seconds is None:
+                live[pid] = began, record
+            elif record:
+                self._new.append(record)
+            if time.monotonic() - began > self._budget:
+                return
+
+    def _compare(self, pids: list[int]) -> None:
         """Sort a changed list into the pids to read, those read before, and those listed twice."""
         positions = _first_positions(pids)
         hidden = {pid for position, pid in enumerate(pids) if positions[pid] != position}
@@ -51,7 +84,33 @@ class Records:
                 ended[pid] = positions[pid]
             else:
                 unread.append(pid)
-        return unread, ended, hidden
+        # A pid that has moved ahead of another live one has ended, so its record is due at once.
+        was_at = {pid: position for position, pid in enumerate(self._unread)}
+        unmoved, earliest = set(), len(was_at)
+        for pid in reversed(unread):
+            if was_at.get(pid, earliest) < earliest and pid not in hidden:
+                earliest = was_at[pid]
+                unmoved.add(pid)
+        self._live = {pid: entry for pid, entry in self._live.items() if pid in unmoved}
+        if self._backlog:
+            self._backlog &= set(unread)
+        self._unread, self._ended, self._hidden = unread, ended, hidden
+
+    @property
+    def is_behind(self) -> bool:
+        """The records that were there at the start have not all been read yet."""
+        return bool(self._backlog)
+
+    def take_ended(self) -> tuple[tuple[Accounting, ...], bool]:
+        """Return the records that have ended, and whether they are the backlog.
+
+        The backlog is handed over in one piece, since only its end shows what is new in it.
+        """
+        if self._backlog is None or self._backlog:
+            return (), False
+        taken = tuple(self._new), not self._handed_over_backlog
+        self._new, self._handed_over_backlog = [], True
+        return taken
 
 
 def _first_positions(pids: list[int]) -> dict[int, int]:

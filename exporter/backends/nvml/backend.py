@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import pynvml as nv
 
-from exporter.backends.base import Backend, DevicesChanged, Fields, Link, Settings
+from exporter.backends.base import Backend, DevicesChanged, Link, Request, Settings
 from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import backend_error, fatal_error
 from exporter.backends.nvml.device import Device
 from exporter.backends.nvml.events import XidWatcher, address
 from exporter.linux import list_folder
-from exporter.model.readings import Identity
+from exporter.model.readings import Fields, Identity
 
 
 class Nvml(Backend):
@@ -25,12 +25,12 @@ class Nvml(Backend):
         self._bound = self._bound_devices()
         self._driver_version = ""
         self._devices: dict[int, Device] = {}
-        self._xids = XidWatcher(link)
+        self._xids = XidWatcher(link, settings.timeout)
 
     def _bound_devices(self) -> set[str]:
         return set(list_folder(f"{self.settings.procfs}/driver/nvidia/gpus"))
 
-    def scan(self, skip: frozenset[int], only: int | None) -> Sequence[int]:
+    def scan(self, request: Request) -> Sequence[int]:
         # NVML enumerates GPUs once, in nvmlInit. The kernel driver's own list stays current.
         if self._bound_devices() != self._bound:
             raise DevicesChanged
@@ -43,6 +43,7 @@ class Nvml(Backend):
                 self._driver_version = native.string("nvmlSystemGetDriverVersion")
             except nv.NVMLError as error:
                 self.link.problem("driver version", "failed", f"driver version: {error}")
+        self._xids.begin_poll(request.xids)
         return range(min(count, 256))
 
     def identify(self, index: int) -> Identity:

@@ -27,6 +27,11 @@ _DRIVER_ERRORS = {
     nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "version mismatch between the NVIDIA library and the "
     "kernel driver; finish the upgrade by reloading the driver, and restart any container",
 }
+_KINDS = {
+    nv.NVML_ERROR_LIBRARY_NOT_FOUND: "no_library",
+    nv.NVML_ERROR_DRIVER_NOT_LOADED: "no_driver",
+    nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "version_mismatch",
+}
 _GPU_ERRORS = {
     nv.NVML_ERROR_GPU_IS_LOST: "lost",
     nv.NVML_ERROR_RESET_REQUIRED: "reset_required",
@@ -39,7 +44,7 @@ def describe(status: int) -> str:
 
 def backend_error(status: int, call: str) -> BackendError:
     if status in _DRIVER_ERRORS:
-        return BackendError("unavailable", _DRIVER_ERRORS[status])
+        return BackendError("unavailable", _DRIVER_ERRORS[status], _KINDS.get(status, ""))
     reason = "denied" if status == nv.NVML_ERROR_NO_PERMISSION else "failed"
     return BackendError(reason, f"{call}: {describe(status)}")
 
@@ -55,7 +60,8 @@ def fatal_error(status: int, call: str) -> ReadError:
 class Calls:
     """Makes one GPU's optional calls, and remembers which are not worth making."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_answer: Callable[[], None]) -> None:
+        self.on_answer = on_answer
         self.now = 0.0
         self.failed: dict[Hashable, int] = {}
         """The status of each call that failed in this poll."""
@@ -86,6 +92,8 @@ class Calls:
         except nv.NVMLError as error:
             self.record(key, error.value)
             return None
+        finally:
+            self.on_answer()
         self._last_worked[key] = self.now
         return result
 

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import pynvml as nv
+from msgspec.structs import replace
 
 from exporter.backends.base import (
     ACCOUNTING_DENIED,
-    Fields,
     Link,
     Settings,
     pci_address,
-    put,
 )
 from exporter.backends.nvml import fields as field_sets
 from exporter.backends.nvml import native
@@ -26,7 +25,7 @@ from exporter.backends.nvml.memory import read_memory
 from exporter.backends.nvml.mig import Mig, Slice
 from exporter.backends.nvml.processes import Processes
 from exporter.backends.nvml.rare import CLOCKS, Rare
-from exporter.model.readings import Identity
+from exporter.model.readings import Fields, Identity
 
 _THROTTLE_BITS = {
     "power_cap": nv.nvmlClocksEventReasonSwPowerCap,
@@ -36,12 +35,18 @@ _THROTTLE_BITS = {
     "power_brake": nv.nvmlClocksEventReasonHwPowerBrakeSlowdown,
     "sync_boost": nv.nvmlClocksEventReasonSyncBoost,
 }
-_VITALS = ("utilization_ratio", "memory_total_bytes", "power_watts")
+_LABELLED = [name for name in Fields.__struct_fields__ if getattr(Fields(), name) == {}]
 _SAMPLE_PERIOD = 1.0  # the driver samples process utilisation at least this often
 
 
 def _scaled(value: float | None, divisor: float) -> float | None:
     return None if value is None else value / divisor
+
+
+def _copy(fields: Fields) -> Fields:
+    """A copy that can be given more labels without changing the original."""
+    labelled = {name: dict(getattr(fields, name)) for name in _LABELLED}
+    return replace(fields, **labelled)
 
 
 class Device:
@@ -53,16 +58,16 @@ class Device:
         self._settings = settings
         self._link = link
         self._xids = xids
-        self._calls = calls = Calls()
+        self._calls = calls = Calls(link.progress)
         self._rare = Rare(calls)
         batch = (field_sets.ENERGY,) if settings.usage_only else field_sets.EVERY_POLL
         self._batch = Batch(calls, "field values", batch)
         self._traffic: tuple[int, Batch] | None = None
         self._profiler = Profiler(calls)
         self._mig = Mig(calls)
-        self._processes = Processes(calls, link)
+        self._processes = Processes(calls, link, settings.timeout)
         self._identity: Identity | None = None
-        self._rare_fields: Fields = {}
+        self._rare_fields = Fields()
         self._rare_due = 0.0
         self._last_read: float | None = None
         self._mig_enabled: bool | None = None
@@ -109,13 +114,14 @@ class Device:
             self._watches_xids = bool(watching)
         modes = self._read_modes()
         if calls.now >= self._rare_due:
-            self._rare_fields = self._rare.read(self.handle) if full else {}
+            self._rare_fields = self._rare.read(self.handle) if full else Fields()
             # What failed is asked again at the next poll.
             self._rare_due = 0.0 if calls.failed else calls.now + self._settings.rare_interval
-        fields = {**self._rare_fields, "watches_xids": self._watches_xids}
-        fields["mode_enabled"] = modes = {**fields.get("mode_enabled", {}), **modes}
+        fields = _copy(self._rare_fields)
+        fields.watches_xids = self._watches_xids and self._xids.works
+        fields.mode_enabled |= modes
         if self._settings.enable_accounting:
-            self._enable_accounting(modes)
+            self._enable_accounting(fields.mode_enabled)
 
         # The driver stamps samples with the wall clock. Counting back from now survives a jump.
         elapsed = calls.now - self._last_read if self._last_read else self._settings.interval
@@ -125,16 +131,18 @@ class Device:
             self._read_state(fields)
             self._read_peaks(fields, int((wall - elapsed - 0.05) * 1e6))
         since = int((wall - max(elapsed, _SAMPLE_PERIOD)) * 1e6)
-        self._read_tenants(fields, modes.get("accounting"), since)
+        self._read_tenants(fields, since)
 
-        if calls.failed and all(fields.get(name) is None for name in _VITALS):
+        vitals = fields.utilization_ratio, fields.memory_total_bytes, fields.power_watts
+        if calls.failed and all(value is None for value in vitals):
             key, status = next(iter(calls.failed.items()))
             raise fatal_error(status, name_of(key))
         for key, status in calls.failed.items():
             subject = f"GPU {self._index} {name_of(key)}"
             self._link.problem(subject, "failed", f"{subject}: {describe(status)}")
         self._last_read = calls.now
-        return fields | self._processes.take_ended()
+        self._processes.take_ended(fields)
+        return fields
 
     def _read_modes(self) -> dict[str, bool]:
         """These two decide what else is asked, so they are read at every poll."""
@@ -172,55 +180,52 @@ class Device:
         get, handle = self._calls.get, self.handle
         rates = get("utilisation", nv.nvmlDeviceGetUtilizationRates, handle)
         if rates is not None:
-            fields["utilization_ratio"] = rates.gpu / 100
-            fields["memory_controller_utilization_ratio"] = rates.memory / 100
-        fields.update(read_memory(self._calls, handle))
-        fields["power_watts"] = _scaled(get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
+            fields.utilization_ratio = rates.gpu / 100
+            fields.memory_controller_utilization_ratio = rates.memory / 100
+        read_memory(self._calls, handle, fields)
+        fields.power_watts = _scaled(get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
         self._batch.read(handle, fields)
-        if "driver_energy_joules" not in fields:
+        if fields.driver_energy_joules is None:
             energy = get("energy", nv.nvmlDeviceGetTotalEnergyConsumption, handle)
-            fields["driver_energy_joules"] = _scaled(energy, 1e3)
-        fields["time"] = time.monotonic()
+            fields.driver_energy_joules = _scaled(energy, 1e3)
+        fields.time = time.monotonic()
 
     def _read_state(self, fields: Fields) -> None:
         get, handle = self._calls.get, self.handle
-        for name, function in (
-            ("encoder_utilization_ratio", nv.nvmlDeviceGetEncoderUtilization),
-            ("decoder_utilization_ratio", nv.nvmlDeviceGetDecoderUtilization),
-        ):
-            if (answer := get(name, function, handle)) is not None:
-                fields[name] = answer[0] / 100
+        if encoder := get("encoder load", nv.nvmlDeviceGetEncoderUtilization, handle):
+            fields.encoder_utilization_ratio = encoder[0] / 100
+        if decoder := get("decoder load", nv.nvmlDeviceGetDecoderUtilization, handle):
+            fields.decoder_utilization_ratio = decoder[0] / 100
         temperature = self._either(
             "temperature",
             nv.nvmlDeviceGetTemperatureV,
             nv.nvmlDeviceGetTemperature,
             nv.NVML_TEMPERATURE_GPU,
         )
-        put(fields, ("temperature_celsius", "gpu"), temperature)
-        fields["fan_speed_ratio"] = _scaled(get("fan", nv.nvmlDeviceGetFanSpeed, handle), 100)
+        if temperature is not None:
+            fields.temperature_celsius["gpu"] = temperature
+        fields.fan_speed_ratio = _scaled(get("fan", nv.nvmlDeviceGetFanSpeed, handle), 100)
         limit = get("power limit", nv.nvmlDeviceGetEnforcedPowerLimit, handle)
-        fields["power_limit_watts"] = _scaled(limit, 1e3)
-        fields["clock_hertz"] = {
+        fields.power_limit_watts = _scaled(limit, 1e3)
+        fields.clock_hertz = {
             name: mhz * 1e6
             for name, clock in CLOCKS.items()
             if (mhz := get(("clock", name), nv.nvmlDeviceGetClockInfo, handle, clock)) is not None
         }
         state = get("performance state", nv.nvmlDeviceGetPerformanceState, handle)
-        fields["performance_state"] = None if state == nv.NVML_PSTATE_UNKNOWN else state
+        fields.performance_state = None if state == nv.NVML_PSTATE_UNKNOWN else state
         reasons = self._either(
             "throttle reasons",
             nv.nvmlDeviceGetCurrentClocksEventReasons,
             nv.nvmlDeviceGetCurrentClocksThrottleReasons,
         )
         if reasons is not None:
-            fields["throttled"] = {
-                name: bool(reasons & bit) for name, bit in _THROTTLE_BITS.items()
-            }
-        fields["pcie_link_generation"] = get(
+            fields.throttled = {name: bool(reasons & bit) for name, bit in _THROTTLE_BITS.items()}
+        fields.pcie_link_generation = get(
             "PCIe generation", nv.nvmlDeviceGetCurrPcieLinkGeneration, handle
         )
-        fields["pcie_link_width"] = get("PCIe width", nv.nvmlDeviceGetCurrPcieLinkWidth, handle)
-        if "nvlink_bytes" not in fields and self._rare.links:
+        fields.pcie_link_width = get("PCIe width", nv.nvmlDeviceGetCurrPcieLinkWidth, handle)
+        if not fields.nvlink_bytes and self._rare.links:
             self._sum_link_traffic(fields, self._rare.links)
 
     def _either(
@@ -235,34 +240,35 @@ class Device:
         if self._traffic is None or self._traffic[0] != links:
             batch = Batch(self._calls, "link traffic", [*field_sets.link_traffic(links)])
             self._traffic = links, batch
-        counts: Fields = {}
         failures = len(self._calls.failed)
-        self._traffic[1].read(self.handle, counts)
+        counts = self._traffic[1].read(self.handle, fields)
         if len(self._calls.failed) == failures:  # a sum without one link would look like a reset
-            fields["nvlink_bytes"] = {way: sum(by_link.values()) for way, by_link in counts.items()}
+            for (field, _), count in counts.items():
+                way = "transmit" if field == nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES else "receive"
+                fields.nvlink_bytes[way] = fields.nvlink_bytes.get(way, 0) + count
 
     def _read_peaks(self, fields: Fields, since: int) -> None:
-        for name, kind, divisor in (
-            ("power_peak_watts", nv.NVML_TOTAL_POWER_SAMPLES, 1e3),
-            ("utilization_peak_ratio", nv.NVML_GPU_UTILIZATION_SAMPLES, 100),
-        ):
-            highest = self._calls.get(name, native.highest_sample, self.handle, kind, since)
-            fields[name] = _scaled(highest, divisor)
+        def highest(name: str, kind: int) -> Any:
+            return self._calls.get(name, native.highest_sample, self.handle, kind, since)
 
-    def _read_tenants(self, fields: Fields, accounting: bool | None, since: int) -> None:
+        fields.power_peak_watts = _scaled(highest("power peak", nv.NVML_TOTAL_POWER_SAMPLES), 1e3)
+        load = highest("utilisation peak", nv.NVML_GPU_UTILIZATION_SAMPLES)
+        fields.utilization_peak_ratio = _scaled(load, 100)
+
+    def _read_tenants(self, fields: Fields, since: int) -> None:
         if self._has_gpm is None:
             support = self._calls.get("GPM support", nv.nvmlGpmQueryDeviceSupport, self.handle)
             self._has_gpm = None if support is None else bool(support.isSupportedDevice)
         if self._has_gpm and not self._settings.usage_only:
-            fields.update(self._profiler.read(self.handle))
+            self._profiler.read(self.handle, fields)
         slices: list[Slice] | None = None
         if self._mig_enabled:
-            fields["mode_enabled"]["mig"] = True
+            fields.mode_enabled["mig"] = True
             layout = self._mig.read(self.handle, profile=bool(self._has_gpm))
             if layout is None:
                 if self._calls.was_denied("MIG layout"):
                     message = "no permission to read MIG instances; see NVIDIA_MIG_MONITOR_DEVICES"
                     self._link.problem("MIG", "denied", message)
                 return
-            fields["mig_instances"], slices = layout
-        fields.update(self._processes.read(self.handle, slices, accounting, since))
+            fields.mig_instances, slices = tuple(layout[0]), layout[1]
+        self._processes.read(self.handle, slices, since, fields)

@@ -11,6 +11,10 @@ import pynvml as nv
 
 from exporter.backends.base import Link
 from exporter.backends.nvml.native import Handle
+from exporter.model.readings import Fault
+from exporter.waiting import Deadline
+
+_WAIT_SECONDS = 2
 
 
 def address(handle: Handle) -> int:
@@ -24,29 +28,63 @@ class XidWatcher:
     of that GPU hangs, and the event would be lost with the worker.
     """
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, timeout: float) -> None:
+        self.works = False
         self._link = link
+        self._timeout = timeout
+        self._lock = threading.Lock()
         self._event_set: Any = None
         self._indices: dict[int, int] = {}
-        self._thread = threading.Thread(target=self._forward, daemon=True)
+        self._thread: threading.Thread | None = None
+        self._may_wait = False
+        self._fault: Fault | None = None
+        self._deadline: Deadline | None = None
+
+    def begin_poll(self, may_wait: bool) -> None:
+        """Find out whether events still arrive, and report it."""
+        self._may_wait = may_wait
+        if may_wait and self._event_set is not None:
+            self._start()
+        fault, deadline = self._fault, self._deadline
+        if deadline and deadline.has_passed():
+            fault = Fault("timeout", f"nvmlEventSetWait: no answer within {self._timeout:g} s")
+        self.works = may_wait and fault is None
+        if self._thread or fault:
+            self._link.xid_watch(fault)
 
     def watch(self, handle: Handle, index: int) -> bool:
-        if self._event_set is None:
-            self._event_set = nv.nvmlEventSetCreate()
+        with self._lock:
+            if self._event_set is None:
+                self._event_set = nv.nvmlEventSetCreate()
         self._indices[address(handle)] = index
         # Only this one type: an unsupported bit fails the whole registration.
         nv.nvmlDeviceRegisterEvents(handle, nv.nvmlEventTypeXidCriticalError, self._event_set)
-        if self._thread.ident is None:
-            self._thread.start()
+        if self._may_wait:
+            self._start()
         return True
 
+    def _start(self) -> None:
+        with self._lock:
+            if self._thread is None or not self._thread.is_alive():
+                thread = threading.Thread(target=self._forward, daemon=True)
+                try:
+                    thread.start()
+                    self._thread = thread
+                except RuntimeError as error:
+                    self._fault, self.works = Fault("failed", str(error)), False
+
     def _forward(self) -> None:
+        self._link.waits_for_xids()
         while True:
+            self._deadline = Deadline(_WAIT_SECONDS + self._timeout)
             try:
-                event = nv.nvmlEventSetWait_v2(self._event_set, 5000)
+                event = nv.nvmlEventSetWait_v2(self._event_set, _WAIT_SECONDS * 1000)
             except nv.NVMLError as error:
-                time.sleep(0.01 if error.value == nv.NVML_ERROR_TIMEOUT else 0.2)
+                is_quiet = error.value == nv.NVML_ERROR_TIMEOUT
+                self._fault = None if is_quiet else Fault("failed", f"nvmlEventSetWait: {error}")
+                time.sleep(0.01 if is_quiet else 0.2)
                 continue
+            self._fault = None
             index = self._indices.get(address(event.device))
             if index is not None and event.eventType & nv.nvmlEventTypeXidCriticalError:
                 self._link.xid(index, event.eventData if event.eventData < 1000 else 999)

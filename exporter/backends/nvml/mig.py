@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import pynvml as nv
+from msgspec.structs import replace
 
-from exporter.backends.base import Fields
 from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.gpm import Profiler
 from exporter.backends.nvml.memory import read_memory
 from exporter.backends.nvml.native import Handle
-from exporter.model.readings import MigDevice
+from exporter.model.readings import Activity, Fields, MigDevice, MigInstance
 
 
 class _Details(NamedTuple):
@@ -36,32 +36,34 @@ class Mig:
         self._details: dict[str, _Details] = {}
         self._profilers: dict[int, Profiler] = {}
 
-    def read(self, board: Handle, profile: bool) -> tuple[list[Fields], list[Slice]] | None:
+    def read(self, board: Handle, profile: bool) -> tuple[list[MigInstance], list[Slice]] | None:
         """List the instances as they are now. None if the layout cannot be read."""
         layout = self._calls.get("MIG layout", self._layout, board)
         if layout is None:
             return None
         board_slices, handles = layout
-        instances: dict[int, Fields] = {}
+        instances: dict[int, MigInstance] = {}
         slices = []
         for uuid, handle in handles.items():
             number, device, size, start = self._details[uuid]
             slices.append(Slice(uuid, str(number), handle))
-            if number in instances:
-                instances[number]["devices"] += (device,)
+            if known := instances.get(number):
+                instances[number] = replace(known, devices=(*known.devices, device))
                 continue
-            instances[number] = {
-                "gpu_instance": str(number),
-                "devices": (device,),
-                "slices": size,
-                "board_fraction": size / board_slices if size and size <= board_slices else None,
-                "placement_start": start,
-                **read_memory(self._calls, handle, uuid),
-            }
+            fields = Fields()
+            read_memory(self._calls, handle, fields, uuid)
             if profile:
                 if number not in self._profilers:
                     self._profilers[number] = Profiler(self._calls, number)
-                instances[number].update(self._profilers[number].read(board))
+                self._profilers[number].read(board, fields)
+            instances[number] = MigInstance(
+                gpu_instance=str(number),
+                devices=(device,),
+                slices=size,
+                board_fraction=size / board_slices if size and size <= board_slices else None,
+                placement_start=start,
+                **{name: getattr(fields, name) for name in Activity.__struct_fields__},
+            )
         return list(instances.values()), slices
 
     def _layout(self, board: Handle) -> tuple[int, dict[str, Handle]]:
@@ -69,6 +71,7 @@ class Mig:
         board_slices = nv.nvmlDeviceGetMaxMigDeviceCount(board)
         handles = {}
         for position in range(min(board_slices, 64)):
+            self._calls.on_answer()
             try:
                 handle = nv.nvmlDeviceGetMigDeviceHandleByIndex(board, position)
             except nv.NVMLError_NotFound:

@@ -2,13 +2,15 @@
 
 Its list wrappers size the list with an extra driver call and copy each entry field by field. Its
 text wrappers raise on bytes that are not UTF-8, and its accounting wrapper raises on unknown
-memory. These use the library that pynvml loaded, with one buffer and the layouts of nvml.h.
+memory. These use the library that pynvml loaded, with one buffer for each thread and the
+layouts of nvml.h.
 """
 
 from __future__ import annotations
 
 import ctypes
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, cast
@@ -29,10 +31,16 @@ _PID = struct.Struct("I")
 _FIELD = struct.Struct("II16xIIQ")  # nvmlFieldValue_t
 _MAX_LIST_BYTES = 1 << 24
 
-_buffer = ctypes.create_string_buffer(1 << 15)
-_count = ctypes.c_uint()
-_count_ref = ctypes.byref(_count)
-_value_type_ref = ctypes.byref(ctypes.c_uint())
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.buffer = ctypes.create_string_buffer(1 << 15)
+        self.count = ctypes.c_uint()
+        self.count_ref = ctypes.byref(self.count)
+
+
+_scratch = _Scratch()
+_value_type_ref = ctypes.byref(ctypes.c_uint())  # never read
 
 
 @cache
@@ -49,19 +57,19 @@ def _check(status: int) -> None:
         raise nv.NVMLError(status)
 
 
-def _list(layout: struct.Struct, fill: Callable[[Any], int]) -> bytes:
-    """Fill the buffer, growing it until the list fits."""
-    global _buffer
+def _list(layout: struct.Struct, fill: Callable[[Any, Any], int]) -> bytes:
+    """Call `fill` with the count and the buffer, which grows until the list fits."""
+    buffer, count = _scratch.buffer, _scratch.count
     while True:
-        room = _count.value = len(_buffer) // layout.size
-        status = fill(_buffer)
-        if status != nv.NVML_ERROR_INSUFFICIENT_SIZE or len(_buffer) >= _MAX_LIST_BYTES:
+        room = count.value = len(buffer) // layout.size
+        status = fill(_scratch.count_ref, buffer)
+        if status != nv.NVML_ERROR_INSUFFICIENT_SIZE or len(buffer) >= _MAX_LIST_BYTES:
             break
-        _buffer = ctypes.create_string_buffer(len(_buffer) * 4)
+        buffer = _scratch.buffer = ctypes.create_string_buffer(len(buffer) * 4)
     if status == nv.NVML_ERROR_NOT_FOUND:
         return b""
     _check(status)
-    return cast(bytes, _buffer[: min(_count.value, room) * layout.size])
+    return cast(bytes, buffer[: min(count.value, room) * layout.size])
 
 
 def string(name: str, *handle: Handle) -> str:
@@ -75,7 +83,7 @@ def processes(handle: Handle, kind: str) -> list[tuple[int, int, int, int]]:
     name = f"nvmlDeviceGet{kind}RunningProcesses"
     function = _function(f"{name}_v3", f"{name}_v2")
     return list(
-        _PROCESS.iter_unpack(_list(_PROCESS, lambda out: function(handle, _count_ref, out)))
+        _PROCESS.iter_unpack(_list(_PROCESS, lambda count, out: function(handle, count, out)))
     )
 
 
@@ -83,7 +91,7 @@ def process_samples(handle: Handle, since: int) -> list[tuple[int, ...]]:
     """List (pid, timestamp, SM, memory, encoder, decoder), in microseconds and percent."""
     function = _function("nvmlDeviceGetProcessUtilization")
     stamp = ctypes.c_ulonglong(since)
-    found = _list(_PROCESS_SAMPLE, lambda out: function(handle, out, _count_ref, stamp))
+    found = _list(_PROCESS_SAMPLE, lambda count, out: function(handle, out, count, stamp))
     return list(_PROCESS_SAMPLE.iter_unpack(found))
 
 
@@ -91,7 +99,7 @@ def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
     function = _function("nvmlDeviceGetSamples")
     stamp = ctypes.c_ulonglong(since)
     found = _list(
-        _SAMPLE, lambda out: function(handle, kind, stamp, _value_type_ref, _count_ref, out)
+        _SAMPLE, lambda count, out: function(handle, kind, stamp, _value_type_ref, count, out)
     )
     return max([value for time, value in _SAMPLE.iter_unpack(found) if time > since], default=None)
 
@@ -99,16 +107,17 @@ def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
 def accounting_pids(handle: Handle) -> bytes:
     """The pids as packed unsigned ints."""
     function = _function("nvmlDeviceGetAccountingPids")
-    return _list(_PID, lambda out: function(handle, _count_ref, out))
+    return _list(_PID, lambda count, out: function(handle, count, out))
 
 
 def accounting_stats(handle: Handle, pid: int) -> tuple[int, ...] | None:
     """Return (GPU %, memory %, peak bytes, ms run, start in us, is running), or None."""
-    status = _function("nvmlDeviceGetAccountingStats")(handle, pid, _buffer)
+    buffer = _scratch.buffer
+    status = _function("nvmlDeviceGetAccountingStats")(handle, pid, buffer)
     if status == nv.NVML_ERROR_NOT_FOUND:
         return None
     _check(status)
-    return _ACCOUNTING.unpack_from(_buffer)
+    return _ACCOUNTING.unpack_from(buffer)
 
 
 def field_request(fields: Sequence[tuple[int, int]]) -> bytes:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from exporter.backends.base import MAX_PID, Fields, Link
+from exporter.backends.base import MAX_PID, Link
 from exporter.backends.nvml import native
 from exporter.backends.nvml.accounting import Records
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.mig import Slice
 from exporter.backends.nvml.native import UNKNOWN_64, Handle
-from exporter.model.readings import Accounting, RunningProcess
+from exporter.model.readings import Accounting, Fields, RunningProcess
 
 _LISTS = (
     ("compute", "Compute", "compute processes"),
@@ -20,19 +21,19 @@ _LISTS = (
 
 
 class Processes:
-    def __init__(self, calls: Calls, link: Link) -> None:
+    def __init__(self, calls: Calls, link: Link, timeout: float) -> None:
         self._calls = calls
         self._link = link
-        self._records = Records()
-        self._unreported: list[Accounting] = []
-        self._backlog_pending = False
+        self._new_records = partial(Records, min(timeout / 6, 0.5), link.progress)
+        self._records = self._new_records()
+        self._records_were_erased = False
 
     def read(
-        self, board: Handle, slices: Sequence[Slice] | None, accounting: bool | None, since: int
-    ) -> Fields:
+        self, board: Handle, slices: Sequence[Slice] | None, since: int, fields: Fields
+    ) -> None:
         """`slices` is None without MIG. Utilisation covers the time from `since`, in epoch us."""
         # Records come first: one that has ended cannot then be in the lists as a live process.
-        live = self._read_records(board, accounting)
+        live = self._read_records(board, fields.mode_enabled.get("accounting"))
         rates = self._utilization(board, since) if slices is None else None
         found: list[RunningProcess] = []
         for scope, instance, handle in [Slice("", "", board)] if slices is None else slices:
@@ -44,7 +45,7 @@ class Processes:
                         self._link.problem(
                             "process lists", "denied", "no permission to list a GPU's processes"
                         )
-                    return {}
+                    return
                 # The driver charges the work of MPS clients to their server.
                 told = None if kind == "mps" else rates
                 found += [
@@ -60,28 +61,20 @@ class Processes:
                 ]
         listed = {process.pid for process in found}
         unlisted = {pid: rate for pid, rate in (rates or {}).items() if pid not in listed}
-        return {"processes": found, "unlisted_utilization": unlisted}
+        fields.processes, fields.unlisted_utilization = tuple(found), unlisted
 
-    def take_ended(self) -> Fields:
+    def take_ended(self, fields: Fields) -> None:
         """Hand over the ended records. Until then they are kept, in case the read fails."""
-        fields = {"ended": self._unreported, "ended_is_backlog": self._backlog_pending}
-        self._unreported, self._backlog_pending = [], False
-        return {name: value for name, value in fields.items() if value}
+        fields.ended, is_backlog = self._records.take_ended()
+        fields.ended_is_backlog = is_backlog or self._records_were_erased
+        fields.ended_is_late = self._records.is_behind
 
     def _read_records(self, board: Handle, enabled: bool | None) -> dict[int, Accounting]:
-        if enabled is False:
-            self._records = Records()
-            self._records.is_first = False
-            self._backlog_pending = True  # turning the mode off erases every record
-        if not enabled:
-            return {}
-        is_first = self._records.is_first
-        result = self._calls.get("accounting records", self._records.read, board)
-        if result is None:
-            return {}
-        self._unreported += result[1]
-        self._backlog_pending |= is_first
-        return dict(result[0])
+        self._records_were_erased = enabled is False  # as turning the mode off does
+        if self._records_were_erased:
+            self._records = self._new_records()
+        live = self._calls.get("accounting records", self._records.read, board) if enabled else None
+        return live or {}
 
     def _utilization(self, board: Handle, since: int) -> dict[int, float] | None:
         samples = self._calls.get("process utilisation", native.process_samples, board, since)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import pynvml as nv
 
-from exporter.backends.base import Fields, put
 from exporter.backends.nvml import fields as field_sets
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.fields import Batch
 from exporter.backends.nvml.native import Handle
+from exporter.backends.slots import slot
+from exporter.model.readings import Fields
 
 CLOCKS = {
     "graphics": nv.NVML_CLOCK_GRAPHICS,
@@ -42,48 +43,48 @@ class Rare:
 
     def read(self, handle: Handle) -> Fields:
         get = self._calls.get
-        fields: Fields = {
-            "pcie_link_max_generation": get(
+        fields = Fields(
+            pcie_link_max_generation=get(
                 "PCIe maximum generation", nv.nvmlDeviceGetMaxPcieLinkGeneration, handle
             ),
-            "pcie_link_max_width": get(
-                "PCIe maximum width", nv.nvmlDeviceGetMaxPcieLinkWidth, handle
-            ),
-            "vgpu_licensed": get("vGPU licence", _is_licensed, handle),
-        }
+            pcie_link_max_width=get("PCIe maximum width", nv.nvmlDeviceGetMaxPcieLinkWidth, handle),
+            vgpu_licensed=get("vGPU licence", _is_licensed, handle),
+        )
         for name, clock in CLOCKS.items():
             mhz = get(("maximum clock", name), nv.nvmlDeviceGetMaxClockInfo, handle, clock)
-            put(fields, ("clock_max_hertz", name), None if mhz is None else mhz * 1e6)
+            slot(Fields.clock_max_hertz, name).put(fields, None if mhz is None else mhz * 1e6)
         for name, kind in _THRESHOLDS.items():
             limit = get(
                 ("temperature limit", name), nv.nvmlDeviceGetTemperatureThreshold, handle, kind
             )
-            put(fields, ("temperature_limit_celsius", "gpu", name), limit or None)
+            slot(Fields.temperature_limit_celsius, "gpu", name).put(fields, limit or None)
         for name, function in _MODES.items():
             state = get(f"{name} mode", function, handle)
-            put(fields, ("mode_enabled", name), None if state is None else bool(state))
-        self._memory_health.read(handle, fields)
-        self._read_links(handle, fields)
+            slot(Fields.mode_enabled, name).put(fields, None if state is None else bool(state))
+        loose = self._memory_health.read(handle, fields)
+        links = loose.get((nv.NVML_FI_DEV_NVLINK_LINK_COUNT, 0), self.links)
+        self._read_links(handle, min(links, nv.NVML_NVLINK_MAX_LINKS), fields)
         return fields
 
-    def _read_links(self, handle: Handle, fields: Fields) -> None:
-        links = min(fields.pop("link_count", self.links), nv.NVML_NVLINK_MAX_LINKS)
+    def _read_links(self, handle: Handle, links: int, fields: Fields) -> None:
         if links != self.links:
             self.links = links
             self._link_health = Batch(self._calls, "link health", [*field_sets.link_health(links)])
         self._link_health.read(handle, fields)
         # An old driver has no fields for links, and is asked one value at a time.
         get = self._calls.get
-        if "nvlink_up" not in fields:
+        if not fields.nvlink_up:
             for link in range(links):
                 state = get(("link state", link), nv.nvmlDeviceGetNvLinkState, handle, link)
-                put(fields, ("nvlink_up", str(link)), None if state is None else bool(state))
-        if "nvlink_errors" not in fields:
+                slot(Fields.nvlink_up, str(link)).put(
+                    fields, None if state is None else bool(state)
+                )
+        if not fields.nvlink_errors:
             for link in range(links):
                 for kind, counter in _LINK_ERRORS.items():
                     key = ("link errors", link, kind)
                     errors = get(key, nv.nvmlDeviceGetNvLinkErrorCounter, handle, link, counter)
-                    put(fields, ("nvlink_errors", str(link), kind), errors)
+                    slot(Fields.nvlink_errors, str(link), kind).put(fields, errors)
 
 
 def _is_licensed(handle: Handle) -> bool:

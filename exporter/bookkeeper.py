@@ -1,0 +1,246 @@
+"""Owns the ledger and the snapshot. Nothing here waits for anything but its own lock."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from exporter.ledger import Ledger, Rules
+from exporter.logs import Problems
+from exporter.model.ownership import Ownership
+from exporter.model.readings import Fault, Identity, Poll
+from exporter.model.snapshot import BackendStatus, Snapshot
+from exporter.polling.reporter import SEARCH_SECONDS
+from exporter.polling.status import Status
+from exporter.sources import ErrorCounts
+
+PAUSE_SECONDS = 2.5
+"""The daemon calls in every second. After a longer silence, the whole process was paused."""
+RESUME_SECONDS = 5.0
+"""After a pause, the time that polls get before anything is called down."""
+
+
+class Clock(NamedTuple):
+    monotonic: Callable[[], float] = time.monotonic
+    wall: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True)
+class HostState:
+    """What a snapshot says that does not come from a poll."""
+
+    pci_devices: dict[str, int] = field(default_factory=dict)
+    owner_sources_up: dict[str, bool] = field(default_factory=dict)
+    sources_up: dict[str, bool] = field(default_factory=dict)
+    log_lines_dropped: int = 0
+    holds_driver: bool = False
+    """A killed worker is still there."""
+    reload_succeeded: bool = True
+
+
+@dataclass
+class _Vendor:
+    """How far one vendor's supervisor has come."""
+
+    due: float
+    is_stalled: bool = False
+    has_tried: bool = False
+    finished: float = -math.inf
+    """When its last whole poll began."""
+    sources_up: dict[str, bool] = field(default_factory=dict)
+
+
+class Bookkeeper:
+    """Any thread may call it."""
+
+    def __init__(self, rules: Rules, errors: ErrorCounts, clock: Clock | None = None) -> None:
+        self._errors = errors
+        self._clock = clock or Clock()
+        self._changed = threading.Condition()
+        self._ledger = Ledger(rules)
+        self._status = Status()
+        self._problems = Problems(clock=self._clock.monotonic)
+        self._subscribers: list[Callable[[Poll], None]] = []
+        self._vendors: dict[str, _Vendor] = {}
+        self._host = HostState()
+        self._selection = ""
+        self._ready = False
+        self._released = False
+        self._last_worked = self._last_called = self._clock.monotonic()
+        self._snapshot: Snapshot | None = None
+        self._expires = -math.inf
+
+    def subscribe(self, subscriber: Callable[[Poll], None]) -> None:
+        """It is called after each poll is booked, outside the lock."""
+        self._subscribers.append(subscriber)
+
+    def open(self, chains: Mapping[str, tuple[str, ...]], auto: bool, selection: str = "") -> None:
+        """Expect polls from these backends, by vendor. `selection` names the GPUs asked for."""
+        with self._changed:
+            now = self._catch_up()
+            self._ledger.keep_vendors(chains)
+            self._status.configure({name for names in chains.values() for name in names}, auto)
+            self._vendors = {vendor: _Vendor(now + SEARCH_SECONDS) for vendor in chains}
+            self._selection, self._released, self._last_worked = selection, False, now
+            self._touch()
+
+    def release(self) -> None:
+        with self._changed:
+            self._ledger.release()
+            self._status.release()
+            self._vendors, self._released = {}, True
+            self._touch()
+
+    def set_rules(self, rules: Rules) -> None:
+        with self._changed:
+            self._ledger.rules = rules
+            self._touch()
+
+    def note_host(self, host: HostState) -> None:
+        with self._changed:
+            self._catch_up()
+            if host != self._host:
+                self._host, self._snapshot = host, None
+
+    def record(self, poll: Poll, ownership: Ownership) -> None:
+        with self._changed:
+            vendor = self._vendors.get(poll.vendor)
+            if vendor is None:  # it was on its way when the driver was released
+                return
+            now, wall = self._catch_up(), self._clock.wall()
+            self._touch()
+            notes = self._ledger.record(poll, ownership, now, wall)
+            for backend, reason in self._status.record(poll, self._clock.monotonic(), wall):
+                self._errors.add(backend, reason)
+            for note in notes.values():
+                self._errors.add(poll.backend, note.reason)
+            vendor.due, vendor.is_stalled = now + poll.next_within, False
+            vendor.sources_up = poll.sources_up
+            vendor.has_tried |= not poll.interim or bool(poll.failures)
+            if poll.complete or poll.failures:
+                vendor.finished = poll.started or now
+            self._ready = self._ready or (self._all_tried and self._ledger.has_heard_from_all())
+            self._log(notes)
+            self._changed.notify_all()
+        for subscriber in self._subscribers:
+            subscriber(poll)
+
+    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
+        with self._changed:
+            self._ledger.xid(vendor, gpu, code, timestamp)
+            self._snapshot = None
+
+    @property
+    def _all_tried(self) -> bool:
+        return all(vendor.has_tried for vendor in self._vendors.values())
+
+    def _log(self, faults: dict[str, Fault]) -> None:
+        faults = faults | {
+            f"{name} polls": Fault("timeout", f"no poll of the {name} GPUs is being booked")
+            for name, vendor in self._vendors.items()
+            if vendor.is_stalled
+        }
+        if self._all_tried and [status.name for status in self._status.backends(False)] == ["auto"]:
+            message = "no backend works, so there are no GPU metrics; see gpu-exporter doctor"
+            faults["auto"] = Fault("unavailable", message)
+        self._problems.update(faults)
+
+    def _touch(self) -> None:
+        self._snapshot, self._expires = None, -math.inf
+
+    def _catch_up(self) -> float:
+        """Withdraw what has grown too old since the last call, and return the time."""
+        now = self._clock.monotonic()
+        if now - self._last_called > PAUSE_SECONDS:
+            self._ledger.excuse(now + RESUME_SECONDS)
+            self._last_worked += now - self._last_called
+            for vendor in self._vendors.values():
+                vendor.due = max(vendor.due, now + RESUME_SECONDS)
+        self._last_called = now
+        if now >= self._expires:
+            for name, vendor in self._vendors.items():
+                if now >= vendor.due and not vendor.is_stalled:
+                    vendor.is_stalled = True
+                    self._status.stall(name, Fault("timeout", "no poll is being booked"))
+                    self._errors.add(f"{name}_poll", "timeout")
+                    self._log({})
+            dues = [vendor.due for vendor in self._vendors.values() if not vendor.is_stalled]
+            self._snapshot, self._expires = None, min([self._ledger.withdraw_stale(now), *dues])
+        if self._released or self._status.any_up:
+            self._last_worked = now
+        return now
+
+    def identities(self, vendor: str) -> tuple[Identity, ...]:
+        with self._changed:
+            return self._ledger.identities(vendor)
+
+    @property
+    def is_ready(self) -> bool:
+        """Every vendor has been tried, and every GPU has answered or is down."""
+        return self._ready
+
+    def is_making_snapshots(self) -> bool:
+        with self._changed:
+            self._catch_up()
+            return not any(vendor.is_stalled for vendor in self._vendors.values())
+
+    def seconds_without_backend(self) -> float:
+        with self._changed:
+            return self._catch_up() - self._last_worked
+
+    def wait_until_ready(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self._ready, seconds)
+
+    def wait_for_polls(self, vendors: list[str], since: float, seconds: float) -> bool:
+        """Wait until each of their GPUs is down, or has been read in a poll begun after `since`."""
+
+        def is_done(name: str) -> bool:
+            finished = name in self._vendors and self._vendors[name].finished >= since
+            return finished and self._ledger.has_heard_from_all(since, name)
+
+        with self._changed:
+            return self._changed.wait_for(lambda: all(map(is_done, vendors)), seconds)
+
+    def snapshot(self) -> Snapshot:
+        """The node now. The same object is returned until something changes or grows stale."""
+        with self._changed:
+            self._catch_up()
+            errors = self._errors.by_source()
+            if self._snapshot is None or errors != self._snapshot.errors:
+                self._snapshot = self._make_snapshot(errors)
+            return self._snapshot
+
+    def _make_snapshot(self, errors: dict[str, dict[str, int]]) -> Snapshot:
+        host, gpus = self._host, self._ledger.gpus()
+        backends = self._status.backends(self._released)
+        of_drivers = {k: up for v in self._vendors.values() for k, up in v.sources_up.items()}
+        return Snapshot(
+            timestamp_seconds=self._clock.wall(),
+            error=None if gpus else self._why_no_gpus(backends),
+            gpus=gpus,
+            unplaced_processes=self._ledger.unplaced_processes(),
+            slurm_jobs=self._ledger.jobs(),
+            backends=backends,
+            pci_devices=host.pci_devices,
+            owner_source_up=host.owner_sources_up,
+            source_up=host.sources_up | of_drivers,
+            log_lines_dropped=host.log_lines_dropped,
+            errors=errors,
+            driver_released=self._released and not host.holds_driver,
+            config_last_reload_successful=host.reload_succeeded,
+        )
+
+    def _why_no_gpus(self, backends: tuple[BackendStatus, ...]) -> str:
+        causes = [
+            b.error if b.name == "auto" else f"{b.name}: {b.error}" for b in backends if b.error
+        ]
+        if causes or not backends:
+            return "; ".join(filter(None, causes)) or "no backend has answered yet"
+        if self._selection:
+            return f"no GPU matches gpus: {self._selection}"
+        return "the driver lists no GPU"
