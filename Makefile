@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.development
 
-.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet clean
+.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet hardware clean
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -61,6 +61,10 @@ bench: $(VENV)
 
 bench-fleet: $(VENV)
 	$(BIN)/python -m benchmarks.fleet
+
+# This installs nothing, so that it works without a network.
+hardware:
+	$(if $(wildcard $(BIN)/gpu-exporter),$(BIN)/python,$(PYTHON)) -m hardware
 
 clean:
 	rm -rf .venv .tools build dist

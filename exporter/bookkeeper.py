@@ -66,6 +66,7 @@ class Bookkeeper:
         self._problems = Problems(clock=self._clock.monotonic)
         self._subscribers: list[Callable[[Poll], None]] = []
         self._vendors: dict[str, _Vendor] = {}
+        self._counter_faults: dict[str, Fault] = {}
         self._host = HostState()
         self._selection = ""
         self._ready = False
@@ -113,18 +114,19 @@ class Bookkeeper:
                 return
             now, wall = self._catch_up(), self._clock.wall()
             self._touch()
-            notes = self._ledger.record(poll, ownership, now, wall)
+            self._ledger.record(poll, ownership, now, wall)
             for backend, reason in self._status.record(poll, self._clock.monotonic(), wall):
                 self._errors.add(backend, reason)
-            for note in notes.values():
-                self._errors.add(poll.backend, note.reason)
+            before, self._counter_faults = self._counter_faults, self._ledger.counter_faults()
+            for subject in self._counter_faults.keys() - before.keys():
+                self._errors.add(poll.backend, self._counter_faults[subject].reason)
             vendor.due, vendor.is_stalled = now + poll.next_within, False
             vendor.sources_up = poll.sources_up
             vendor.has_tried |= not poll.interim or bool(poll.failures)
             if poll.complete or poll.failures:
                 vendor.finished = poll.started or now
             self._ready = self._ready or (self._all_tried and self._ledger.has_heard_from_all())
-            self._log(notes)
+            self._log()
             self._changed.notify_all()
         for subscriber in self._subscribers:
             subscriber(poll)
@@ -138,8 +140,8 @@ class Bookkeeper:
     def _all_tried(self) -> bool:
         return all(vendor.has_tried for vendor in self._vendors.values())
 
-    def _log(self, faults: dict[str, Fault]) -> None:
-        faults = faults | {
+    def _log(self) -> None:
+        faults = self._counter_faults | {
             f"{name} polls": Fault("timeout", f"no poll of the {name} GPUs is being booked")
             for name, vendor in self._vendors.items()
             if vendor.is_stalled
@@ -167,7 +169,7 @@ class Bookkeeper:
                     vendor.is_stalled = True
                     self._status.stall(name, Fault("timeout", "no poll is being booked"))
                     self._errors.add(f"{name}_poll", "timeout")
-                    self._log({})
+                    self._log()
             dues = [vendor.due for vendor in self._vendors.values() if not vendor.is_stalled]
             self._snapshot, self._expires = None, min([self._ledger.withdraw_stale(now), *dues])
         if self._released or self._status.any_up:

@@ -98,7 +98,7 @@ _ALL = (
     Vendor(
         "amd",
         (
-            BackendSpec("amdgpu", "amd.amdgpu:Amdgpu", precondition="amd.cards:find"),
+            BackendSpec("amdgpu", "amd.amdgpu:Amdgpu", precondition="amd.discovery:find"),
             BackendSpec(
                 "rocm-smi",
                 "amd.rocm_smi:RocmSmi",
@@ -113,7 +113,7 @@ _ALL = (
             ),
         ),
         pci_ids={"0x1002": "amd", "0x1d94": "hygon"},
-        device_files=("/dev/kfd",),
+        device_files=("/dev/kfd", "/dev/dri/"),
         device_names=(r"amdgpu_xcp_\d+",),
         visibility=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
         fixes={

@@ -1,98 +1,121 @@
-"""Our readings against nvidia-smi's on a real GPU, while a process holds memory.
+"""`make hardware` over the stand-ins, its recordings replayed, and the same on a real GPU."""
 
-They change no setting. On a GPU that others are using, the comparisons may not hold.
-"""
-
-import csv
+import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
-from pytest import approx
 
-from tests.support.daemon import COMMAND
-from tests.support.needs import has_nvidia_gpu
+from hardware.compare import flat
+from tests.backends.test_nvml_platforms import as_gb200
+from tests.backends.test_rocm_smi import CARD
+from tests.standin import GIB, Mig, replay
+from tests.standin.build import library
+from tests.support import amd
+from tests.support import replay as tools
+from tests.support.host import Host
+from tests.support.needs import ROOT, has_nvidia_gpu
 
-MIB = 1 << 20
-HELD = 512 * MIB
-# The CUDA driver library comes with the driver, so this needs no toolkit.
-HOLDER = f"""
-import ctypes
-cuda = ctypes.CDLL("libcuda.so.1")
-device, context, memory = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_ulonglong()
-for call in (
-    lambda: cuda.cuInit(0),
-    lambda: cuda.cuDeviceGet(ctypes.byref(device), 0),
-    lambda: cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device),
-    lambda: cuda.cuCtxSetCurrent(context),
-    lambda: cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t({HELD})),
-):
-    assert call() == 0
-print("holding", flush=True)
-input()
-"""
-# nvidia-smi's field: our metric, its labels, the factor to base units, and the tolerance.
-FIELDS = {
-    "memory.total": ("gpu_memory_total_bytes", {}, MIB, MIB),
-    "memory.used": ("gpu_memory_used_bytes", {}, MIB, 8 * MIB),
-    "memory.free": ("gpu_memory_free_bytes", {}, MIB, 8 * MIB),
-    "utilization.gpu": ("gpu_utilization_ratio", {}, 0.01, 0.1),
-    "temperature.gpu": ("gpu_temperature_celsius", {"sensor": "gpu"}, 1, 3),
-    "power.draw": ("gpu_power_watts", {}, 1, 25),
-    "enforced.power.limit": ("gpu_power_limit_watts", {}, 1, 0.01),
-    "clocks.max.sm": ("gpu_clock_max_hertz", {"clock": "sm"}, 1e6, 0),
-    "pcie.link.width.max": ("gpu_pcie_link_max_width", {}, 1, 0),
-    "ecc.errors.corrected.volatile.total": ("gpu_ecc_errors_total", {"kind": "corrected"}, 1, 0),
-}
+# What the ledger works out from several polls is not in one recorded answer.
+_OVER_TIME = re.compile(r"peak|throttled|_bytes\.|per_second|_errors\.|process_|energy")
 
 
-def nvidia_smi(query, *fields):
-    argv = ["nvidia-smi", f"--query-{query}={','.join(fields)}", "--format=csv,noheader,nounits"]
-    lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()
-    return list(csv.DictReader(lines, fields, skipinitialspace=True))
+def assert_replays(folder, recording):
+    for vendor, found in recording["vendors"].items():
+        for state in ("idle", "loaded"):
+            if reading := found[state].get("gpus") and found[state]:
+                host = Host(folder / f"{vendor}-{state}")
+                try:
+                    assert_serves(host, reading)
+                finally:
+                    host.close()
 
 
-pytestmark = [
-    pytest.mark.hardware,
-    pytest.mark.skipif(not has_nvidia_gpu(), reason="no NVIDIA GPU"),
-]
+def assert_serves(host, reading):
+    replay.install(host, reading)
+    daemon = host.serve(backend=reading["backend"], interval="200ms")
+    daemon.after_polls()
+    served = daemon.json("/api/v1/snapshot")["gpus"]
+    for ours, recorded in zip(served, reading["gpus"].values(), strict=True):
+        expected = {k: v for k, v in flat(recorded["values"]).items() if not _OVER_TIME.search(k)}
+        assert expected and {name: flat(ours).get(name) for name in expected} == expected
+        for name in ("uuid", "serial", "model", "rack"):
+            assert ours[name] == recorded["identity"][name]
+        memory = {str(p["pid"]): p["memory_used_bytes"] for p in ours["processes"] if p["running"]}
+        assert memory == recorded["values"]["process_memory_used_bytes"]
+        assert ours["mig_instances"] == recorded["values"]["mig_instances"]
 
 
-def test_both_backends_agree_with_nvidia_smi(host):
-    real = {
-        "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH"),
-        "GPU_EXPORTER_PATHS_PROCFS": "/proc",
-        "GPU_EXPORTER_PATHS_NVIDIA_SMI": "nvidia-smi",
+def test_the_round_trip(host, tmp_path):
+    node = host.nvidia()
+    whole, split = node.gpus
+    as_gb200(whole), whole.set(utilization=40, accounting_mode=1, gpm={2: 35})
+    whole.start(host.process(10), 3 * GIB, 40)
+    split.partition(instance := Mig(1, 3, gpm={1: 20}))
+    card = amd.Card(host, 0, 0x41, files={"gpu_metrics": amd.gpu_metrics(7, 5, [(1, 2)], [1])})
+    card.run(host.process(11), GIB)
+    system = {"PID11": f"adas-secret, 1, {GIB}, 0, 0"}
+    tools.install(
+        host.tools / "rocm-smi", json={"card0": CARD | {"GPU use (%)": "9"}, "system": system}
+    )
+    bus = "00000000:1A:00.0"
+    queries = {
+        "--query-gpu": f"index, uuid, pci.bus_id, power.draw\n0, {whole.uuid}, {bus}, 71.0 W\n",
+        "--query-compute-apps": f"gpu_bus_id, pid, used_gpu_memory, process_name\n{bus}, 10, 3072 MiB, /data/ada/x\n",
     }
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", HOLDER], text=True, **pipes) as holder:
-        assert holder.stdout.readline() == "holding\n"
-        for backend in ("nvml", "nvidia-smi"):
-            daemon = host.start([COMMAND, f"--backend={backend}", "--interval=1s"], env=real)
-            scrape = daemon.after_polls(4)
-            rows = nvidia_smi("gpu", "index", "uuid", "name", "driver_version", *FIELDS)
-            assert scrape.by("uuid", "gpu_up") == {row["uuid"]: 1 for row in rows}
-            for row in rows:
-                info = scrape.labels("gpu_info", gpu=row["index"], uuid=row["uuid"])
-                assert (info["model"], info["driver_version"]) == (
-                    row["name"],
-                    row["driver_version"],
-                )
-                for field, (name, labels, factor, tolerance) in FIELDS.items():
-                    ours = scrape.get(name, uuid=row["uuid"], **labels)
-                    print(backend, row["index"], field, row[field], ours)
-                    known = row[field][0].isdigit()
-                    assert ours == (
-                        approx(float(row[field]) * factor, abs=tolerance) if known else None
-                    )
-            processes = nvidia_smi("compute-apps", "gpu_uuid", "pid", "used_memory")
-            assert any(int(row["used_memory"]) * MIB >= HELD for row in processes)
-            for row in processes:
-                ours = scrape.get(
-                    "gpu_process_memory_used_bytes", uuid=row["gpu_uuid"], pid=row["pid"]
-                )
-                assert ours == approx(int(row["used_memory"]) * MIB, abs=MIB)
-            assert not scrape.all("gpu_exporter_errors_total"), daemon.log
-            daemon.stop()
-        holder.communicate("\n")
+    columns = '"index"\n"uuid"\n"pci.bus_id"\n"power.draw"\n'
+    tools.install(host.tools / "nvidia-smi", help=columns, **queries)
+    for name in ("libcuda.so.1", "libamdhip64.so"):
+        (host.root / "driver" / name).symlink_to(library("compute.c"))
+
+    arguments = "-m", "hardware", "--seconds=0.1"
+    result = host.run(*arguments, command=sys.executable, env={"PYTHONPATH": str(ROOT)})
+    assert result.returncode == 0, result.stderr
+    assert "nvidia, loaded: 3 of 3 values agree" in result.stdout
+    assert "GPU 0 utilization_ratio: we read [0.64, 0.64], the tool 0.09" in result.stdout
+    assert result.stdout.count("slower beside us") == 2
+    assert (
+        node.calls("nvmlDeviceSetPersistenceMode") == node.calls("nvmlDeviceSetAccountingMode") == 0
+    )
+
+    text = (host.root / "gpu-recording.json").read_text()
+    ids = (
+        whole.uuid[4:],
+        instance.uuid(split)[4:],
+        "1650000000000",
+        "1821325190233",
+        "692351001234",
+    )
+    for secret in (*ids, card.unique_id[1:], str(int(card.unique_id, 16)), "adas-", "/ada/"):
+        assert secret not in text and secret.encode().hex() not in text
+    assert "ab" * 16 not in text  # the fabric's UUID
+    recording = json.loads(text)
+    assert (
+        recording["vendors"]["nvidia"]["idle"]["timings"]["nvmlDeviceGetPowerUsage"]["calls"] == 12
+    )
+    assert_replays(tmp_path / "own", recording)
+    for path in (ROOT / "tests/recordings").glob("*.json"):
+        assert_replays(tmp_path / path.stem, json.loads(path.read_text()))
+
+
+def test_without_a_gpu_it_says_why(host):
+    result = host.run("-m", "hardware", command=sys.executable, env={"PYTHONPATH": str(ROOT)})
+    assert result.returncode == 1 and "no GPU could be read" in result.stderr
+    assert "libnvidia-ml" in result.stderr and "amdgpu driver" in result.stderr
+
+
+@pytest.mark.hardware
+@pytest.mark.skipif(not has_nvidia_gpu(), reason="no NVIDIA GPU")
+def test_a_real_gpu_agrees_with_nvidia_smi(tmp_path):
+    """On a GPU that others are using, the comparisons may not hold."""
+    output = tmp_path / "recording.json"
+    argv = [sys.executable, "-m", "hardware", "--seconds=2", f"--output={output}"]
+    subprocess.run(argv, cwd=ROOT, env=os.environ, check=True)
+    recording = json.loads(output.read_text())
+    for state in ("idle", "loaded"):
+        rows = recording["vendors"]["nvidia"][state]["comparison"]
+        assert sum(row["agrees"] is True for row in rows) > 20
+        assert not [row for row in rows if row["agrees"] is False]
+    assert_replays(tmp_path, recording)

@@ -61,6 +61,12 @@ class Link(Protocol):
     def problem(self, subject: str, reason: str, message: str) -> None:
         """Report a fault that spares the rest of the poll. Repeat it while it lasts."""
 
+    def limitation(self, subject: str, reason: str, message: str) -> None:
+        """The same for something that may well stay so. It is counted once."""
+
+    def source(self, name: str, up: bool) -> None:
+        """Say in each scan whether something works that the backend reads beside the driver."""
+
     def xid(self, index: int, code: int) -> None:
         """Report an XID event. Any thread may call this."""
 

@@ -21,7 +21,7 @@ SECONDS: Units = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 _QUANTITY = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?) ?([^\s\d.,]*)")
 _NON_VALUE = re.compile(r"(?i)\[.*\]|(n/a|unknown|unsupported|not supported|none)\b.*|(0x)?0*")
-_PCIE_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6, 128.0: 7}
+PCIE_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6, 128.0: 7}
 
 
 def number(cell: str, units: Units = PLAIN) -> float | None:
@@ -55,6 +55,6 @@ def pcie_link(text: str) -> tuple[int | None, int | None]:
     """The generation and the width in text such as `8.0GT/s, x16`."""
     speed = re.search(r"(?<![\d.])([0-9]{1,3}(?:\.[0-9])?) ?GT/s", text)
     width = re.search(r"\bx([0-9]{1,2})\b", text)
-    return _PCIE_GENERATIONS.get(float(speed[1])) if speed else None, int(
+    return PCIE_GENERATIONS.get(float(speed[1])) if speed else None, int(
         width[1]
     ) if width else None

@@ -10,11 +10,15 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from exporter.backends.base import MAX_PID
+from exporter.model import capacity
 from exporter.model.ranges import MAX_MEMORY, Range
 from exporter.model.readings import Accounting, Fields, Reading, RunningProcess
 
 Dropped = Callable[[str, object], None]
 _S = TypeVar("_S", bound=Struct)
+_PARTS_OF_MEMORY = ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes")
+_POWERS = ("power_watts", "power_instant_watts", "power_peak_watts", "memory_power_watts")
+_CELSIUS_PAST_SHUTDOWN = 20
 
 
 def _range(hint: object) -> Range | None:
@@ -33,22 +37,76 @@ def ranges(struct: type[Struct]) -> tuple[tuple[str, float, float], ...]:
 def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None = None) -> Reading:
     """`last` is this GPU's previous reading. What has not changed since needs no second look."""
     fields = _checked(fields, dropped, last)
-    if total := fields.memory_total_bytes:
-        for name in ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"):
-            if (size := getattr(fields, name) or 0) > total:
-                dropped(name, size)
-                setattr(fields, name, None)
-        if fields.memory_used_bytes is not None:
-            fields.memory_used_ratio = fields.memory_used_bytes / total
+    _drop_placeholders(fields)
+    _drop_beyond_the_card(fields, dropped)
+    total = fields.memory_total_bytes
+    if total and fields.memory_used_bytes is not None:
+        fields.memory_used_ratio = fields.memory_used_bytes / total
     if fields.processes:
-        fields.processes = processes(fields.processes, dropped)
+        # A driver may count memory that it has moved out to the host.
+        fields.processes = processes(fields.processes, dropped, 2 * (total or MAX_MEMORY // 2))
     fields.ended = tuple(_record(r, dropped) for r in fields.ended if 0 < r.pid <= MAX_PID)
     fields.mig_instances = tuple(_checked(each, dropped) for each in fields.mig_instances)
     if fields.partition:
-        # The board's first partition reports these, so that one counts them when they are dropped.
-        fields.partition = _checked(fields.partition, lambda name, value: None)
+        # The board's first device reports these, so that one counts them when they are dropped.
+        board = fields.partition = _checked(fields.partition, lambda name, value: None)
+        if not 0 < (board.board_power_watts or 0) <= capacity.most_watts(fields):
+            fields.partition = replace(board, board_power_watts=None)
     fields.time = fields.time or time
     return Reading(**asdict(fields))
+
+
+def _drop_placeholders(fields: Fields) -> None:
+    """What drivers say for a sensor or a link that is not there. That is no fault."""
+    for name in (*_POWERS, "module_power_watts"):
+        if getattr(fields, name) == 0:
+            setattr(fields, name, None)
+    if 0 in fields.temperature_celsius.values():
+        sensors = fields.temperature_celsius
+        fields.temperature_celsius = {name: c for name, c in sensors.items() if c}
+        limits = fields.temperature_limit_celsius.items()
+        fields.temperature_limit_celsius = {name: c for name, c in limits if sensors.get(name) != 0}
+    # A GPU that shares its package and its memory with the CPU, as GB10 does, has no PCIe link.
+    is_one_slow_lane = fields.pcie_link_generation == fields.pcie_link_width == 1
+    if is_one_slow_lane and fields.memory_total_bytes is None:
+        forget_pcie_link(fields)
+
+
+def forget_pcie_link(fields: Fields) -> None:
+    fields.pcie_link_generation = fields.pcie_link_max_generation = None
+    fields.pcie_link_width = fields.pcie_link_max_width = None
+
+
+def _drop_beyond_the_card(fields: Fields, dropped: Dropped) -> None:
+    """Values that another card could give, and this one cannot."""
+    for names, most in (
+        (_PARTS_OF_MEMORY, fields.memory_total_bytes or MAX_MEMORY),
+        (_POWERS, capacity.most_watts(fields)),
+    ):
+        for name in names:
+            if (value := getattr(fields, name) or 0) > most:
+                dropped(name, value)
+                setattr(fields, name, None)
+    hottest = {
+        sensor: limits["shutdown"] + _CELSIUS_PAST_SHUTDOWN
+        for sensor, limits in fields.temperature_limit_celsius.items()
+        if "shutdown" in limits
+    }
+    # AMD's boost goes well past the highest clock that the driver lists.
+    fastest = {clock: 2 * hertz for clock, hertz in fields.clock_max_hertz.items()}
+    widest = 1.5 * capacity.most_pcie_bytes_per_second(fields)
+    for name, bounds in (
+        ("temperature_celsius", hottest),
+        ("clock_hertz", fastest),
+        ("pcie_bytes_per_second", {"transmit": widest, "receive": widest}),
+    ):
+        values = getattr(fields, name)
+        for label, value in values.items():
+            if value > bounds.get(label, value):
+                dropped(name, value)
+                setattr(
+                    fields, name, {k: v for k, v in getattr(fields, name).items() if k != label}
+                )
 
 
 def _checked(struct: _S, dropped: Dropped, last: Struct | None = None) -> _S:
@@ -79,7 +137,9 @@ def _within(
     return kept
 
 
-def processes(found: Iterable[RunningProcess], dropped: Dropped) -> tuple[RunningProcess, ...]:
+def processes(
+    found: Iterable[RunningProcess], dropped: Dropped, most_memory: int = MAX_MEMORY
+) -> tuple[RunningProcess, ...]:
     """Keep one entry for each instance and pid. Each holds the whole application's memory."""
     merged: dict[tuple[str, int], RunningProcess] = {}
     for process in found:
@@ -87,7 +147,7 @@ def processes(found: Iterable[RunningProcess], dropped: Dropped) -> tuple[Runnin
             dropped("pid", process.pid)
             continue
         memory = process.memory_used_bytes
-        if memory is not None and not 0 <= memory <= MAX_MEMORY:
+        if memory is not None and not 0 <= memory <= most_memory:
             dropped("process memory_used_bytes", memory)
             process = replace(process, memory_used_bytes=None)
         if process.accounting:

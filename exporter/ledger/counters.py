@@ -2,91 +2,116 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from exporter.model.ranges import MAX_WATTS
+from exporter.model import capacity
 from exporter.model.readings import Reading
 
-
-class EnergyStep(NamedTuple):
-    joules: float = 0.0
-    """Used in this step, and so open to attribution."""
-    impossible: bool = False
+_LATE_SECONDS = 30.0
+"""A driver may be this far behind with a counter, and then catch up in one step."""
+_WRAP_32, _WRAP_64 = 1 << 32, 1 << 64
 
 
-class Energy:
-    """Follows the driver's counter where there is one, and integrates power elsewhere."""
+class Continued:
+    """Says how much one counter of the driver has risen, through resets, wraps and glitches."""
+
+    __slots__ = ("_counted", "_other", "_raw", "_spare", "_time", "has_jumped")
+
+    def __init__(self, raw: float, time: float) -> None:
+        self.has_jumped = False
+        self._raw, self._time = raw, time
+        self._other: float | None = None
+        """Where it stood before it fell or jumped. It returns there if that was a glitch."""
+        self._counted = 0.0
+        """What has been added since."""
+        self._spare = _LATE_SECONDS
+        """The seconds at full speed that it has not used."""
+
+    def rise(self, raw: float, time: float, per_second: float = math.inf, wrap: int = 0) -> float:
+        """`per_second` is the most that the card can do. The counter may start over at `wrap`."""
+        self._spare = min(self._spare, _LATE_SECONDS) + max(time - self._time, 0.0)
+        before, self._raw, self._time, self.has_jumped = self._raw, raw, time, False
+        if raw == before:
+            return 0
+        most = per_second * self._spare if per_second < math.inf else math.inf
+        other, self._other = self._other, None
+        if other is not None and 0 <= raw - other <= most and (other > before or raw < before):
+            rise = max(raw - other - self._counted, 0)
+        elif raw > before:
+            rise = raw - before
+        elif wrap or before >= _WRAP_64 - min(most, _WRAP_32):
+            rise = raw - before + (wrap or _WRAP_64)
+        else:
+            # A counter that has started again is small. A lesser fall is a part that went missing.
+            rise = raw if raw < before / 2 and raw <= most else 0
+            self._other, self._counted = before, rise
+        if rise > most:
+            self._other, self._counted, self.has_jumped = before, 0, True
+            return 0
+        self._spare -= rise / per_second
+        return rise
+
+
+class Sums:
+    """Totals by label, each over parts that are followed one by one, such as links."""
+
+    def __init__(self, per_second: float = math.inf) -> None:
+        self.has_jumped = False
+        self._per_second = per_second
+        self._parts: dict[tuple[str, str], Continued] = {}
+        self._totals: dict[str, int] = {}
+        self._last: tuple[object, dict[str, int]] = None, {}
+
+    def advance(self, raws: Mapping[str, Mapping[str, int]], time: float) -> dict[str, int]:
+        """A total starts at the driver's figure. A part that turns up later adds only its rise."""
+        self.has_jumped = False
+        if raws == self._last[0] and self._per_second == math.inf:
+            return self._last[1]
+        for label, parts in raws.items():
+            total = self._totals.get(label, sum(parts.values()))
+            for part, raw in parts.items():
+                if counter := self._parts.get((label, part)):
+                    total += int(counter.rise(raw, time, self._per_second))
+                    self.has_jumped |= counter.has_jumped
+                else:
+                    self._parts[label, part] = Continued(raw, time)
+            if parts:
+                self._totals[label] = total
+        self._last = raws, {label: self._totals[label] for label, parts in raws.items() if parts}
+        return self._last[1]
+
+    def advance_whole(self, raws: Mapping[str, int], time: float) -> dict[str, int]:
+        return self.advance({label: {"": raw} for label, raw in raws.items()}, time)
+
+
+class PcieBytes:
+    """The driver's counter has 32 bits on most cards, and wraps several times a second."""
 
     def __init__(self) -> None:
-        self.total: float | None = None
-        self._baseline: tuple[float, float] | None = None  # the counter, and when it was read
-        self._baseline_is_fresh = False
-        self._watts: float | None = None
+        self._totals: dict[str, float] = {}
+        self._counters: dict[str, Continued] = {}
+        self._is_wide = False
 
-    def advance(self, reading: Reading, elapsed: float | None) -> EnergyStep:
-        """`elapsed` is None after a gap. Energy used over a gap goes to the total alone."""
-        counter, watts = _draw(reading)
-        integrated = None
-        if elapsed is not None and watts is not None:
-            integrated = (watts + (watts if self._watts is None else self._watts)) / 2 * elapsed
-        joules, in_step, impossible = integrated, True, False
-        if counter is not None and self._baseline is not None:
-            before, then = self._baseline
-            was_reset = counter < before
-            rise = counter if was_reset else counter - before
-            if rise > MAX_WATTS * (reading.time - then + 1):
-                impossible = not was_reset
-            elif not was_reset or integrated is None:
-                joules, in_step = rise, elapsed is not None and self._baseline_is_fresh
-        if counter is not None:
-            self._baseline = counter, reading.time
-        elif integrated is not None:
-            self._baseline = None  # the counter's next rise would count this step again
-        self._baseline_is_fresh, self._watts = counter is not None, watts
-        if counter is not None or watts is not None:
-            self.total = (self.total or 0.0) + (joules or 0.0)
-        return EnergyStep((joules or 0.0) if in_step else 0.0, impossible)
-
-
-def _draw(reading: Reading) -> tuple[float | None, float | None]:
-    """The energy counter and the power. A partition gets an equal part of its board's."""
-    board = reading.partition
-    if board is None:
-        return reading.driver_energy_joules, reading.power_watts
-    joules, watts = board.board_energy_joules, board.board_power_watts
-    return (
-        None if joules is None else joules / board.count,
-        None if watts is None else watts / board.count,
-    )
-
-
-class ContinuedCounters:
-    """Continues a driver's counters across resets and wraps."""
-
-    def __init__(self, may_be_32_bit: bool = False) -> None:
-        self._may_be_32_bit = may_be_32_bit
-        self._raw: dict[object, int] = {}
-        self._totals: dict[object, int] = {}
-
-    def advance(self, key: object, raw: int, continuous: bool) -> int:
-        before = self._raw.get(key, 0)
-        rise = raw - before
-        if rise < 0:
-            if before >= 1 << 63:
-                rise += 1 << 64
-            elif self._may_be_32_bit and continuous and before < 1 << 32:
-                rise += 1 << 32
-            else:
-                rise = raw
-        self._raw[key] = raw
-        total = self._totals[key] = self._totals.get(key, 0) + rise
-        return total
-
-    def advance_all(
-        self, raws: dict[str, int], continuous: bool, scope: str = ""
-    ) -> dict[str, int]:
-        return {key: self.advance((scope, key), raw, continuous) for key, raw in raws.items()}
+    def advance(self, reading: Reading, elapsed: float | None) -> dict[str, int]:
+        """From GPM's rate, else from the counter if it cannot have wrapped twice, else absent."""
+        fastest = capacity.most_pcie_bytes_per_second(reading)
+        rises = {}
+        for way, raw in reading.pcie_bytes.items():
+            self._is_wide |= _WRAP_32 <= raw < _WRAP_64 >> 1
+            if self._is_wide or (elapsed and fastest * elapsed < _WRAP_32):
+                if counter := self._counters.get(way):
+                    wrap = 0 if self._is_wide else _WRAP_32
+                    rises[way] = counter.rise(raw, reading.time, fastest, wrap)
+                    continue
+                rises[way] = 0
+            self._counters[way] = Continued(raw, reading.time)
+        self._counters = {way: c for way, c in self._counters.items() if way in reading.pcie_bytes}
+        rises |= {way: rate * (elapsed or 0) for way, rate in reading.pcie_bytes_per_second.items()}
+        for way, rise in rises.items():
+            self._totals[way] = self._totals.get(way, 0) + rise
+        return {way: int(self._totals[way]) for way in rises}
 
 
 class ThrottledTime:
@@ -94,18 +119,18 @@ class ThrottledTime:
 
     def __init__(self) -> None:
         self.totals: dict[str, float] = {}
-        self._raw: dict[str, float] = {}
+        self._counters: dict[str, Continued] = {}
 
     def advance(self, reading: Reading, elapsed: float | None) -> None:
-        counters = reading.throttled_seconds
-        for reason in {**reading.throttled, **counters}:
-            if reason in counters:
-                raw = counters[reason]
-                rise = max(raw - self._raw.get(reason, raw), 0.0)
-                self._raw[reason] = raw
-            else:
-                self._raw.pop(reason, None)
+        raws, now = reading.throttled_seconds, reading.time
+        for reason in {**reading.throttled, **raws}:
+            if reason not in raws:
+                self._counters.pop(reason, None)
                 rise = (elapsed or 0.0) * reading.throttled[reason]
+            elif counter := self._counters.get(reason):
+                rise = counter.rise(raws[reason], now, 1.0)
+            else:
+                self._counters[reason], rise = Continued(raws[reason], now), 0.0
             self.totals[reason] = self.totals.get(reason, 0.0) + rise
 
 

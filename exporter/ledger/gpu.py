@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
 from exporter.ledger import allocations
-from exporter.ledger.counters import ContinuedCounters, Energy, Peak, ThrottledTime
+from exporter.ledger.derived import COUNTERS, Derived
+from exporter.ledger.energy import Energy
 from exporter.ledger.processes import ProcessBook
 from exporter.ledger.workloads import Step, WorkloadBook, units
 from exporter.model.ownership import Allocation, Owner, Ownership
 from exporter.model.readings import Fault, Identity, MigInstance, Reading, Values
 from exporter.model.snapshot import Gpu
-
-_COUNTERS = (
-    "throttled_seconds",
-    "ecc_errors",
-    "ecc_lifetime_errors",
-    "remapped_rows",
-    "retired_pages",
-    "pcie_replays",
-    "pcie_bytes",
-    "nvlink_bytes",
-    "nvlink_errors",
-)
 
 
 class Rules(NamedTuple):
@@ -42,6 +31,15 @@ def _rest(whole: float, owned: float) -> float:
     return whole - owned if whole - owned > 1e-6 * whole else 0.0
 
 
+def _load_of_nobody(reading: Reading) -> float | None:
+    """The load, where it cannot be told which part of the board did the work."""
+    board = reading.partition
+    if board is None or board.die_energy_share is not None:
+        return reading.utilization_ratio
+    load = board.board_utilization_ratio
+    return None if load is None else load / board.count
+
+
 class GpuBook:
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
@@ -55,16 +53,12 @@ class GpuBook:
         self._excused_until = 0.0
         self._fault: Fault | None = None
         self._reading: Reading | None = None
-        self._derived: dict[str, Any] = {}
+        self._derived = Derived()
         self._sees_all_pids = True
         self._energy = Energy()
         self._busy: float | None = None
         self._unattributed_energy = 0.0
         self._unattributed_busy = 0.0
-        self._throttled = ThrottledTime()
-        self._link_counters = ContinuedCounters()
-        self._pcie_bytes = ContinuedCounters(may_be_32_bit=True)
-        self._peaks = Peak(), Peak(), Peak()
         self._xids: dict[str, tuple[int, float]] = {}
         self._last_xid: int | None = None
         self._processes = ProcessBook()
@@ -74,8 +68,8 @@ class GpuBook:
 
     def read(
         self, reading: Reading, valid_for: float, ownership: Ownership, wall: float, rules: Rules
-    ) -> bool:
-        """Take a good poll. False if its energy counter was impossible."""
+    ) -> None:
+        """Take a good poll."""
         before = self._reading
         continuous = before is not None and self.up is True and reading.time <= self._awaited_until
         elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
@@ -83,7 +77,7 @@ class GpuBook:
         self._is_fresh = True
         self._fresh_until = self._awaited_until = reading.time + valid_for
         self._sees_all_pids = ownership.sees_all_pids
-        self._derive(reading, before, elapsed, rules.peak_window)
+        self._derived.advance(reading, before, elapsed, rules.peak_window)
         departed = self._processes.advance(
             reading, ownership.processes, elapsed, wall, rules.keep_ended_processes
         )
@@ -92,14 +86,14 @@ class GpuBook:
         energy = self._energy.advance(reading, elapsed)
         shared = units(reading)
         loads = [unit.load * (unit.time_weight or 0) for unit in shared if unit.load is not None]
-        load = sum(loads) if loads else reading.utilization_ratio
+        load = sum(loads) if loads else _load_of_nobody(reading)
         busy = (load or 0.0) * (elapsed or 0.0)
         if load is not None:
             self._busy = (self._busy or 0.0) + busy
 
         owned_busy = owned_joules = 0.0
         if rules.workloads:
-            joules = None if self._energy.total is None else energy.joules
+            joules = None if self._energy.total is None else energy
             owned_busy, owned_joules = self._workloads.advance(
                 Step(reading.time, wall, elapsed or 0.0, joules),
                 shared,
@@ -112,48 +106,13 @@ class GpuBook:
         used = (self._energy.total or 0.0) - total_before
         self._unattributed_energy += _rest(used, owned_joules)
         self._workloads.expire(reading.time - rules.keep_ended_workloads)
-        return not energy.impossible
 
-    def _derive(
-        self, reading: Reading, before: Reading | None, elapsed: float | None, window: float
-    ) -> None:
-        """Work out the values that depend on earlier polls."""
-        continuous = elapsed is not None
-        links, earlier = self._link_counters, self._derived
-        self._throttled.advance(reading, elapsed)
-        utilization, power, memory = self._peaks
-        now = reading.time
-        derived = self._derived = {
-            "throttled_seconds": dict(self._throttled.totals),
-            "pcie_bytes": self._pcie_bytes.advance_all(reading.pcie_bytes, continuous),
-            "nvlink_bytes": links.advance_all(reading.nvlink_bytes, continuous),
-            "utilization_peak_ratio": utilization.add(
-                now, window, reading.utilization_ratio, reading.utilization_peak_ratio
-            ),
-            "power_peak_watts": power.add(
-                now,
-                window,
-                reading.power_watts,
-                reading.power_instant_watts,
-                reading.power_peak_watts,
-            ),
-            "memory_used_peak_bytes": memory.add(now, window, reading.memory_used_bytes),
-        }
-        if reading.pcie_replays is not None:
-            derived["pcie_replays"] = links.advance("replays", reading.pcie_replays, continuous)
-        if before and before.nvlink_errors == reading.nvlink_errors:
-            derived["nvlink_errors"] = earlier["nvlink_errors"]
-        else:
-            derived["nvlink_errors"] = {
-                link: links.advance_all(kinds, continuous, link)
-                for link, kinds in reading.nvlink_errors.items()
-            }
-        if elapsed and not reading.nvlink_bytes_per_second:
-            derived["nvlink_bytes_per_second"] = {
-                way: (total - earlier["nvlink_bytes"][way]) / elapsed
-                for way, total in derived["nvlink_bytes"].items()
-                if way in earlier["nvlink_bytes"]
-            }
+    def counter_faults(self) -> Iterator[tuple[str, str]]:
+        """Name each counter of the driver that is not believed at present, and say why."""
+        if self._energy.fault and not self.identity.partition:
+            yield "energy", f"the driver's counter {self._energy.fault}, so power is used instead"
+        if self._derived.has_jumped:
+            yield "link traffic", "dropped an impossible jump of the driver's counter"
 
     def _find_holders(self, granted: tuple[Allocation, ...]) -> dict[str, dict[Owner, float]]:
         instances: tuple[MigInstance, ...] = self._reading.mig_instances if self._reading else ()
@@ -215,13 +174,16 @@ class GpuBook:
         fields: dict[str, Any] = {}
         is_fresh = bool(self.up) and self._is_fresh
         if reading := self._reading:
-            names = Values.__struct_fields__ if is_fresh else _COUNTERS
-            fields = {name: self._derived.get(name, getattr(reading, name)) for name in names}
+            names = Values.__struct_fields__ if is_fresh else COUNTERS
+            derived = self._derived.values
+            fields = {name: derived.get(name, getattr(reading, name)) for name in names}
+            if self._energy.fault:
+                fields["driver_energy_joules"] = None
         if self._fault and self._fault.reason == "reset_required":
             fields["reset_required"] = True
         last_xid = self._last_xid
         if reading and is_fresh:
-            fields["memory_used_peak_bytes"] = self._derived["memory_used_peak_bytes"]
+            fields["memory_used_peak_bytes"] = self._derived.values["memory_used_peak_bytes"]
             if reading.processes is not None:
                 if rules.processes:
                     fields["processes"] = tuple(self._processes.processes())

@@ -21,21 +21,16 @@ class Ledger:
         self._jobs: dict[str, SlurmJob] = {}
         self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
 
-    def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> dict[str, Fault]:
-        """Take one poll, and return what was wrong with its counters, by subject."""
+    def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> None:
         before = self._books.get(poll.vendor, {})
         books = {gpu.uuid: before.get(gpu.uuid) or GpuBook(gpu) for gpu in poll.gpus}
         self._books[poll.vendor] = books
         failure = poll.failures.get(poll.backend) or next(iter(poll.failures.values()), None)
-        faults = {}
         for identity in poll.gpus:
             book = books[identity.uuid]
             book.identity, book.backend = identity, poll.backend or book.backend
             if reading := poll.readings.get(identity.uuid):
-                if not book.read(reading, poll.valid_for, ownership, wall, self.rules):
-                    subject = f"GPU {identity.index} energy"
-                    message = f"{subject}: dropped an impossible jump of the driver's counter"
-                    faults[subject] = Fault("impossible", message)
+                book.read(reading, poll.valid_for, ownership, wall, self.rules)
             elif fault := poll.down.get(identity.uuid, failure):
                 book.go_down(fault, ownership, now, wall, self.rules)
             else:
@@ -45,6 +40,14 @@ class Ledger:
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
         self._note_jobs(ownership.jobs if self.rules.workloads else ())
+
+    def counter_faults(self) -> dict[str, Fault]:
+        """The drivers' counters that are not believed at present, by subject."""
+        faults = {}
+        for book in self._all():
+            for counter, why in book.counter_faults():
+                subject = f"GPU {book.identity.index} {counter}"
+                faults[subject] = Fault("impossible", f"{subject}: {why}")
         return faults
 
     def _note_jobs(self, present: tuple[SlurmJob, ...]) -> None:

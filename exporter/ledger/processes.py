@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from exporter.model.ownership import Owner, ProcessIdentity
 from exporter.model.readings import Accounting, Reading, RunningProcess
@@ -28,6 +28,8 @@ class SeenProcess(NamedTuple):
     identity: ProcessIdentity
     start: float | None
     """From its accounting record."""
+    peak: int = 0
+    """The most memory that any poll saw it hold."""
 
 
 class DepartedWork(NamedTuple):
@@ -116,14 +118,15 @@ class ProcessBook:
             key = process.gpu_instance, process.pid
             identity = identities.get(process.pid, UNKNOWN)
             start = process.accounting.start_time_seconds if process.accounting else None
+            peak = process.memory_used_bytes or 0
             if seen := before.pop(key, None):
                 if _differ(identity.started, seen.identity.started) or _differ(start, seen.start):
                     self._end(seen, now)
                 else:
-                    start = start or seen.start
+                    start, peak = start or seen.start, max(peak, seen.peak)
                     if not identity.started:  # it has left /proc before the driver let go
                         identity = seen.identity
-            self.running[key] = SeenProcess(process, identity, start)
+            self.running[key] = SeenProcess(process, identity, start, peak)
         for seen in before.values():
             self._end(seen, now)
 
@@ -169,6 +172,9 @@ def running_process(process: RunningProcess, identity: ProcessIdentity) -> Proce
 
 
 def _ended_process(record: Accounting, seen: SeenProcess | None) -> Process:
+    # Some drivers say 0, although no process opens a GPU without taking memory.
+    if not record.memory_peak_bytes:
+        record = replace(record, memory_peak_bytes=(seen and seen.peak) or None)
     if seen is None:
         return _process(RunningProcess(record.pid, ""), UNKNOWN, record, running=False)
     remains = RunningProcess(record.pid, seen.process.type, command=seen.process.command)
@@ -191,7 +197,7 @@ def _process(
         utilization_ratio=process.utilization_ratio,
         average_utilization_ratio=record.average_utilization_ratio,
         average_memory_controller_utilization_ratio=record.average_memory_controller_utilization_ratio,
-        memory_peak_bytes=record.memory_peak_bytes,
+        memory_peak_bytes=record.memory_peak_bytes or None,
         start_time_seconds=record.start_time_seconds,
         duration_seconds=record.duration_seconds,
     )

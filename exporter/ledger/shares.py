@@ -12,6 +12,8 @@ Party = Owner | None
 
 
 class Evidence(NamedTuple):
+    """About one kind of work: kernels, or the video engines."""
+
     load: float | None
     holders: Mapping[Owner, float]
     """Each allocation's fraction."""
@@ -31,30 +33,43 @@ class Split(NamedTuple):
     idle: Collection[Party]
 
 
-def split(evidence: Evidence) -> Split:
-    held: dict[Party, float] = dict(evidence.holders.items())
-    held = held or _equally(evidence.users or ())
-    if not evidence.load:
-        return Split(held, {}, held, () if evidence.load is None else held)
-    busy = _busy(evidence, evidence.load)
+def split(kernels: Evidence, video: Evidence | None = None) -> Split:
+    """Busy time is that of kernels. Both kinds of work take energy, and count against idle time."""
+    held: dict[Party, float] = dict(kernels.holders.items())
+    held = held or _equally(kernels.users or ())
+    if kernels.load is None:
+        return Split(held, {}, held, ())
+    work = [
+        (kind.load, _shares(kind, kind.load)) for kind in (kernels, video) if kind and kind.load
+    ]
+    if not work:
+        return Split(held, {}, held, held)
+    total = sum(load for load, _ in work)
+    energy: dict[Party, float] = {}
+    for load, shares in work:
+        for party, share in shares.items():
+            energy[party] = energy.get(party, 0.0) + share * load / total
     # Work that nobody is known to have done might be anybody's.
-    explained = sum(share for party, share in busy.items() if party) > 1 - 1e-9
-    working = {party.tenant for party, share in busy.items() if party and share}
-    knows_idlers = explained and evidence.users is not None and evidence.sees_all
+    explained = sum(share for party, share in energy.items() if party) > 1 - 1e-9
+    working = {party.tenant for party, share in energy.items() if party and share}
+    knows_idlers = explained and kernels.users is not None and kernels.sees_all
     idle = [party for party in held if knows_idlers and party and party.tenant not in working]
-    return Split(held, busy, busy, idle)
+    return Split(held, work[0][1] if kernels.load else {}, energy, idle)
 
 
-def _busy(evidence: Evidence, load: float) -> Mapping[Party, float]:
+def _shares(evidence: Evidence, load: float) -> Mapping[Party, float]:
     users = evidence.users or {}
     rates = {party: rate for party, rate in users.items() if rate is not None}
-    if len(rates) < len(users):
-        return _equally(users) if evidence.sees_all else {}
-    for party, rate in evidence.departed.items():
-        rates[party] = rates.get(party, 0) + rate
+    unmeasured = [party for party in users if party not in rates]
+    if not unmeasured:
+        for party, rate in evidence.departed.items():
+            rates[party] = rates.get(party, 0) + rate
     total = sum(rates.values())
     if not evidence.sees_all:
         return {party: rate / max(total, load) for party, rate in rates.items()}
+    if unmeasured and total < load:
+        rates |= dict.fromkeys(unmeasured, (load - total) / len(unmeasured))
+        total = load
     if total:
         return {party: rate / total for party, rate in rates.items()}
     # The driver's samples caught nobody, but a lone tenant is the only one it can have been.

@@ -26,6 +26,8 @@ class Unit(NamedTuple):
     """Its fraction of the board."""
     energy_weight: float
     """Its fraction of this GPU's energy counter."""
+    video: float = 0.0
+    """The load of its busiest video engine."""
 
 
 class Step(NamedTuple):
@@ -45,14 +47,20 @@ def units(reading: Reading) -> list[Unit]:
                 else instance.graphics_active_ratio,
                 instance.board_fraction,
                 instance.board_fraction or 0.0,
+                instance.video_utilization_ratio or 0.0,
             )
             for instance in reading.mig_instances
         ]
     if reading.mode_enabled.get("mig"):  # of unknown layout, so nobody's part is known
         return [Unit("", None, None, 0.0)]
-    if reading.partition:  # the driver gives the board's load, not the partition's
-        return [Unit("", None, 1 / reading.partition.count, 1.0)]
-    return [Unit("", reading.utilization_ratio, 1.0, 1.0)]
+    video = max(
+        reading.video_utilization_ratio or 0.0,
+        reading.encoder_utilization_ratio or 0.0,
+        reading.decoder_utilization_ratio or 0.0,
+    )
+    if (board := reading.partition) and board.die_energy_share is None:
+        return [Unit("", board.utilization_ratio, 1 / board.count, 1.0, video)]
+    return [Unit("", reading.utilization_ratio, 1.0, 1.0, video)]
 
 
 @dataclass(slots=True)
@@ -75,30 +83,35 @@ class _Use:
     processes: int = 0
     memory: int | None = 0
     utilization: float | None = 0.0
+    video: float | None = 0.0
     only_serves_mps: bool = True
 
 
 def _uses(running: Iterable[SeenProcess]) -> dict[str, dict[Party, _Use]]:
     uses: dict[str, dict[Party, _Use]] = {}
-    for process, identity, _ in running:
+    under_mps = set()
+    for process, identity, _, _ in running:
         by_party = uses.setdefault(process.gpu_instance, {})
         use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Use())
         memory, rate = process.memory_used_bytes, process.utilization_ratio
         use.processes += 1
         use.memory = None if memory is None or use.memory is None else use.memory + memory
-        if (identity.command or process.command).startswith(_MPS_SERVER):
-            # The driver charges it with its clients' work, so no figure on this GPU can be used.
-            use.utilization = None
-            continue
-        use.only_serves_mps = False
-        use.utilization = (
-            None if rate is None or use.utilization is None else use.utilization + rate
-        )
-    for by_party in uses.values():
-        if any(use.utilization is None for use in by_party.values()):
-            for use in by_party.values():
-                use.utilization = None
+        is_server = (identity.command or process.command).startswith(_MPS_SERVER)
+        if is_server or process.type == "mps":
+            under_mps.add(process.gpu_instance)
+        if not is_server:
+            use.only_serves_mps = False
+            use.utilization = _plus(use.utilization, rate)
+            use.video = _plus(use.video, process.video_utilization_ratio)
+    # The driver charges the server with its clients' work, so no figure on that GPU can be used.
+    for instance in under_mps:
+        for use in uses[instance].values():
+            use.utilization = use.video = None
     return uses
+
+
+def _plus(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
 
 
 class WorkloadBook:
@@ -122,7 +135,7 @@ class WorkloadBook:
             unit_holders = holders.get(unit.gpu_instance, {})
             unit_uses = None if uses is None else uses.get(unit.gpu_instance, {})
             evidence = _evidence(unit, unit_holders, unit_uses, departed, ownership.sees_all_pids)
-            shares = split(evidence)
+            shares = split(evidence, _video_evidence(unit, evidence, unit_uses))
             seconds = step.seconds * (unit.time_weight or 0.0)
             present = {*unit_holders, *(unit_uses or ())}
             for owner in present.union(party for party, share in shares.busy.items() if share):
@@ -210,6 +223,16 @@ def _evidence(
         party = only_holder if identity is None else identity.owner
         rates[party] = rates.get(party, 0.0) + rate
     return Evidence(unit.load, holders, users, rates, sees_all)
+
+
+def _video_evidence(
+    unit: Unit, kernels: Evidence, uses: Mapping[Party, _Use] | None
+) -> Evidence | None:
+    rates = {party: uses[party].video for party in kernels.users or ()} if uses else {}
+    load = max(unit.video, min(sum(filter(None, rates.values())), 1.0))
+    if not load:
+        return None
+    return kernels._replace(load=load, users=None if uses is None else rates, departed={})
 
 
 def _set_gauges(

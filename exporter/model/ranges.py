@@ -17,7 +17,7 @@ class Range(NamedTuple):
 Ratio = Annotated[float, Range(0, 1)]
 Bytes = Annotated[int, Range(0, MAX_MEMORY)]
 Watts = Annotated[float, Range(0, MAX_WATTS)]
-Joules = Annotated[float, Range(0, 1e15)]
+Joules = Annotated[float, Range(0, 1e12)]  # a kilowatt for thirty years
 Celsius = Annotated[float, Range(-60, 200)]
 Hertz = Annotated[float, Range(0, 1e11)]
 Seconds = Annotated[float, Range(0, 1e11)]

@@ -37,6 +37,9 @@ class Identity(Struct, frozen=True, kw_only=True):
     pci_bus_id: str = ""
     driver_version: str = ""
     vbios_version: str = ""
+    cuda_version: str = ""
+    rack: str = ""
+    tray: str = ""
     aliases: tuple[str, ...] = ()
     """Other names that schedulers use for it, such as `nvidia3` or `amdgpu_xcp_9`."""
     partition: int = 0
@@ -64,6 +67,7 @@ class RunningProcess(Struct, frozen=True, array_like=True, gc=False):
     accounting: Accounting | None = None
     command: str = ""
     """The name that a tool printed. The one in /proc wins."""
+    video_utilization_ratio: Ratio | None = None
 
 
 class MigDevice(Struct, frozen=True):
@@ -87,6 +91,7 @@ class Activity(Struct, kw_only=True):
     tensor_active_ratio: Ratio | None = None
     memory_bandwidth_ratio: Ratio | None = None
     pipe_active_ratio: dict[str, Ratio] = {}
+    video_utilization_ratio: Ratio | None = None
 
 
 class MigInstance(Activity, frozen=True, kw_only=True):  # type: ignore[misc]
@@ -98,11 +103,17 @@ class MigInstance(Activity, frozen=True, kw_only=True):  # type: ignore[misc]
 
 
 class Partition(Struct, frozen=True):
-    """Marks a device that is one of `count` on a board, with the whole board's draw."""
+    """Marks a device that is one of `count` on a board, with the whole board's figures."""
 
     count: int
     board_power_watts: Watts | None = None
     board_energy_joules: Joules | None = None
+    board_power_max_watts: Watts | None = None
+    board_utilization_ratio: Ratio | None = None
+    utilization_ratio: Ratio | None = None
+    """Set only if it is known to be this partition's own."""
+    die_energy_share: Ratio | None = None
+    """Set for a die, which is a whole GPU that shares only the power meter."""
 
 
 class Values(Activity, kw_only=True, omit_defaults=True):
@@ -116,13 +127,19 @@ class Values(Activity, kw_only=True, omit_defaults=True):
     memory_controller_utilization_ratio: Ratio | None = None
     encoder_utilization_ratio: Ratio | None = None
     decoder_utilization_ratio: Ratio | None = None
+    board_utilization_ratio: Ratio | None = None
     memory_used_ratio: Ratio | None = None
+    memory_gtt_used_bytes: Bytes | None = None
+    memory_gtt_total_bytes: Bytes | None = None
     temperature_celsius: dict[str, Celsius] = {}
     temperature_limit_celsius: dict[str, dict[str, Celsius]] = {}
+    temperature_margin_celsius: Celsius | None = None
     fan_speed_ratio: Annotated[float, Range(0, 3)] | None = None
     power_watts: Watts | None = None
     power_instant_watts: Watts | None = None
     power_limit_watts: Annotated[float, Range(1, MAX_WATTS)] | None = None
+    module_power_watts: Watts | None = None
+    memory_power_watts: Watts | None = None
     driver_energy_joules: Joules | None = None
     clock_hertz: dict[str, Hertz] = {}
     clock_max_hertz: dict[str, Annotated[float, Range(1, 1e11)]] = {}
@@ -140,7 +157,12 @@ class Values(Activity, kw_only=True, omit_defaults=True):
     row_remap_failed: bool | None = None
     retired_pages: dict[str, Count] = {}
     page_retirement_pending: bool | None = None
+    remap_banks: dict[str, Count] = {}
+    sram_threshold_exceeded: bool | None = None
+    memory_unrepairable: bool | None = None
+    repair_pending: bool | None = None
     reset_required: bool | None = None
+    recovery_action: dict[str, bool] = {}
     vgpu_licensed: bool | None = None
 
     pcie_link_generation: Generation | None = None
@@ -148,12 +170,22 @@ class Values(Activity, kw_only=True, omit_defaults=True):
     pcie_link_max_generation: Generation | None = None
     pcie_link_max_width: Lanes | None = None
     pcie_replays: Count | None = None
+    pcie_errors: dict[str, Count] = {}
     pcie_bytes: dict[str, Traffic] = {}
     pcie_bytes_per_second: dict[str, TrafficRate] = {}
     nvlink_bytes: dict[str, Traffic] = {}
     nvlink_bytes_per_second: dict[str, TrafficRate] = {}
     nvlink_up: dict[str, bool] = {}
     nvlink_errors: dict[str, dict[str, Count]] = {}
+    nvlink_transport_errors: dict[str, Count] = {}
+    nvlink_bit_error_ratio: Ratio | None = None
+    fabric_state: dict[str, bool] = {}
+    fabric_healthy: bool | None = None
+    fabric_fault: dict[str, bool] = {}
+    c2c_links: dict[str, Count] = {}
+    c2c_errors: dict[str, Count] = {}
+    xgmi_bytes: dict[str, Traffic] = {}
+    xgmi_up: dict[str, bool] = {}
 
     mig_instances: tuple[MigInstance, ...] = ()
 
@@ -163,6 +195,13 @@ class Fields(Values, kw_only=True):
 
     time: float = 0.0
     """On the monotonic clock, which all processes of a host share. By default, the read's end."""
+    power_max_watts: Watts | None = None
+    """The highest limit that the board can be given."""
+    # The ledger sums these over the links. Each is by the metric's label, and then by link.
+    nvlink_bytes_by_link: dict[str, dict[str, Traffic]] = {}
+    nvlink_transport_errors_by_link: dict[str, dict[str, Count]] = {}
+    c2c_errors_by_link: dict[str, dict[str, Count]] = {}
+    xgmi_bytes_by_link: dict[str, dict[str, Traffic]] = {}
     processes: tuple[RunningProcess, ...] | None = None
     unlisted_utilization: dict[int, Ratio] = {}
     """Work since the last poll, by pid, of processes that no longer run."""

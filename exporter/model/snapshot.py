@@ -49,6 +49,9 @@ class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):  # type: igno
     pci_bus_id: str
     driver_version: str
     vbios_version: str
+    cuda_version: str = ""
+    rack: str = ""
+    tray: str = ""
     backend: str
     up: bool | None
     """None while nobody is asking it: the driver is released, or has just been taken again."""

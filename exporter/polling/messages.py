@@ -11,6 +11,8 @@ from exporter.model.ownership import Ownership
 from exporter.model.readings import Fault, Identity, Reading, RunningProcess
 
 HEADER_BYTES = 4
+LIMITATION = "limitation"
+"""The kind of a fault that is counted when it starts, and not at every poll."""
 
 
 class Plan(Struct):
@@ -92,6 +94,7 @@ class Done(Struct, tag=True):
     ownership: Ownership | None
     xid_watch: Fault | bool
     """True if events arrive, and False if nothing waits for them."""
+    sources_up: dict[str, bool]
 
 
 class Failed(Struct, tag=True):

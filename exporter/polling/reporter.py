@@ -10,6 +10,7 @@ from exporter.logs import Problems
 from exporter.model.ownership import Ownership
 from exporter.model.readings import Fault, Identity, Poll
 from exporter.polling.child import OPEN_SECONDS, TIMEOUTS_PER_READ, Outcome
+from exporter.polling.messages import LIMITATION
 from exporter.polling.roster import Roster
 from exporter.vendors import VENDOR_OF
 from exporter.waiting import LONGEST_DELAY
@@ -28,6 +29,7 @@ class Reporter:
         self._roster = Roster(known, settings.selection)
         self._log = Problems()
         self._of_gpus: dict[int, dict[str, Fault]] = {}
+        self._limitations: set[str] = set()
         self._sources_up: dict[str, bool] = {}
         self._ownership: Ownership | None = None
 
@@ -79,11 +81,16 @@ class Reporter:
             started=started,
             **ages,
             sources_up=self._sources_up,
-            reasons=() if interim else tuple(problem.reason for problem in problems.values()),
+            reasons=() if interim else self._to_count(problems),
             restarts=restarts,
             unplaced=done.unplaced if done else (),
             ownership=self._ownership,
         )
+
+    def _to_count(self, problems: dict[str, Fault]) -> tuple[str, ...]:
+        counted = self._limitations
+        self._limitations = {key for key, fault in problems.items() if fault.kind == LIMITATION}
+        return tuple(fault.reason for key, fault in problems.items() if key not in counted)
 
     def _problems(self, name: str, outcome: Outcome, failing: dict[int, Fault]) -> dict[str, Fault]:
         """A GPU's problems stand until its next read, which for a slow one spans several polls."""
@@ -96,7 +103,9 @@ class Reporter:
         watch = outcome.xid_fault or (outcome.done.xid_watch if outcome.done else False)
         if watch:
             self.xid_fault = None if watch is True else watch
-            self._sources_up = {"xid_events": watch is True}
+            self._sources_up = self._sources_up | {"xid_events": watch is True}
+        if outcome.done and outcome.done.sources_up:
+            self._sources_up = self._sources_up | outcome.done.sources_up
         if fault := self.xid_fault:
             found["xid_events"] = Fault(fault.reason, f"XIDs are not seen: {fault.message}")
         if fault := outcome.fault:

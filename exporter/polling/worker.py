@@ -49,6 +49,7 @@ class Worker:
         self._backend: Backend
         self._is_polling = False
         self._xid_watch: Fault | bool = False
+        self._sources_up: dict[str, bool] = {}
         self._readings: dict[int, Reading] = {}
         self._identities: dict[int, tuple[Identity, Identity]] = {}  # as read, and as sent
         self._selected_by: dict[int, set[str]] = {}
@@ -83,6 +84,12 @@ class Worker:
 
     def problem(self, subject: str, reason: str, message: str) -> None:
         self._current.problems[subject] = Fault(reason, message)
+
+    def limitation(self, subject: str, reason: str, message: str) -> None:
+        self._current.problems[subject] = Fault(reason, message, m.LIMITATION)
+
+    def source(self, name: str, up: bool) -> None:
+        self._sources_up[name] = up
 
     def xid(self, index: int, code: int) -> None:
         self._send(m.Xid(index, code, time.time()))
@@ -124,7 +131,8 @@ class Worker:
                 message = f"gpus: {self._settings.backend} reads no GPU {names}"
                 self.problem("gpus", "unavailable", message)
         unplaced = plausible.processes(self._backend.unplaced_processes(), partial(self._drop, ""))
-        self._send(m.Done(problems, unplaced, self._backend.ownership(), self._xid_watch))
+        ownership = self._backend.ownership()
+        self._send(m.Done(problems, unplaced, ownership, self._xid_watch, self._sources_up))
 
     def _read_and_send(self, index: int) -> None:
         current, began = self._current, time.monotonic()

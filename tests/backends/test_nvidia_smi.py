@@ -165,6 +165,9 @@ NUMBERS = [
         (f"clocks.max.{c}", "clock_max_hertz", {"clock": c}, 1e6)
         for c in ("graphics", "sm", "memory")
     ),
+    ("temperature.gpu.tlimit", "temperature_margin_celsius", {}, 1),
+    ("module.power.draw.average", "module_power_watts", {}, 1),
+    ("remapped_rows.histogram.none", "remap_banks", {"spare_rows": "none"}, 1),
     ("pstate", "performance_state", {}, 1),
     ("ecc.errors.corrected.volatile.total", "ecc_errors_total", {"kind": "corrected"}, 1),
     (
@@ -190,6 +193,7 @@ FLAGS = [
     ("clocks_event_reasons.sw_power_cap", "throttled", {"reason": "power_cap"}),
     ("remapped_rows.pending", "row_remap_pending", {}),
     ("gpu_recovery_action", "reset_required", {}),
+    ("ecc.errors.uncorrected.aggregate.sram.thresholdExceeded", "sram_threshold_exceeded", {}),
 ]
 WORDS = {"Enabled": 1, "Active": 1, "Yes": 1, "Disabled": 0, "Not Active": 0, "No": 0, "None": 0}
 
@@ -218,6 +222,9 @@ def test_captures_of_real_cards(host, card, state):
         ), column
     for column, metric, labels in FLAGS:
         assert scrape.get(f"gpu_{metric}", **labels) == WORDS.get(row[column]), column
+    assert scrape.by("action", "gpu_recovery_action") == {"none": 1}
+    assert scrape.get("gpu_fabric_healthy") == (None if card.startswith("geforce") else 1)
+    assert not scrape.all("gpu_platform_info") and not scrape.all("gpu_fabric_fault")
     info = scrape.labels("gpu_info")
     # The captures mask UUIDs and serials with zeros.
     address = row["pci.bus_id"][4:].lower()

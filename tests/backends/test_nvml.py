@@ -5,14 +5,14 @@ import pytest
 from pytest import approx
 
 from exporter.backends.nvml.calls import Calls
-from tests.standin import GIB, MIB
+from tests.standin import DRIVERS, GIB, MIB
 
-both_drivers = pytest.mark.parametrize("old_driver", [False, True], ids=["new", "old"])
+every_driver = pytest.mark.parametrize("driver", DRIVERS)
 
 
-@both_drivers
-def test_readings_come_out_in_base_units(host, old_driver):
-    gpu = host.nvidia(old_driver=old_driver).gpus[1]
+@every_driver
+def test_readings_come_out_in_base_units(host, driver):
+    gpu = host.nvidia(driver=driver).gpus[1]
     gpu.set(
         utilization=87,
         memory_utilization=42,
@@ -30,7 +30,7 @@ def test_readings_come_out_in_base_units(host, old_driver):
     scrape = daemon.scrape()
 
     # An old driver cannot tell reserved memory from used.
-    used = 20 * GIB + (512 * MIB if old_driver else 0)
+    used = 20 * GIB + (512 * MIB if driver == 470 else 0)
     expected = {
         "gpu_up": 1,
         "gpu_utilization_ratio": 0.87,
@@ -39,7 +39,7 @@ def test_readings_come_out_in_base_units(host, old_driver):
         "gpu_decoder_utilization_ratio": 0.06,
         "gpu_memory_used_bytes": used,
         "gpu_memory_free_bytes": 60 * GIB - 512 * MIB,
-        "gpu_memory_reserved_bytes": None if old_driver else 512 * MIB,
+        "gpu_memory_reserved_bytes": None if driver == 470 else 512 * MIB,
         "gpu_memory_total_bytes": 80 * GIB,
         "gpu_memory_used_ratio": used / (80 * GIB),
         "gpu_fan_speed_ratio": 1.12,
@@ -72,7 +72,7 @@ def test_readings_come_out_in_base_units(host, old_driver):
         "model": "NVIDIA H100 80GB HBM3",
         "serial": "1650000000001",
         "pci_bus_id": "0000:1b:00.0",
-        "driver_version": "470.256.02" if old_driver else "580.65.06",
+        "driver_version": DRIVERS[driver],
         "vbios_version": "96.00.A5.00.01",
         "backend": "nvml",
     }

@@ -8,26 +8,27 @@ import pynvml as nv
 import pytest
 from pytest import approx
 
-from tests.standin import GIB, HANG, Mig
+from tests.standin import DRIVERS, GIB, HANG, Mig
 from tests.standin.node import ALL_LINKS
 from tests.support.host import write
 from tests.support.waiting import eventually
 
-both_drivers = pytest.mark.parametrize("old_driver", [False, True], ids=["new", "old"])
+every_driver = pytest.mark.parametrize("driver", DRIVERS)
 
 
-@both_drivers
-def test_health_and_links(host, old_driver):
-    node = host.nvidia(gpus=1, old_driver=old_driver)
+@every_driver
+def test_health_and_links(host, driver):
+    node = host.nvidia(gpus=1, driver=driver)
     gpu = node.gpus[0]
     daemon = host.serve()
     fields = {3: 7, 4: 1, 5: 70, 6: 2, 94: 12, 142: 5, 143: 6, 144: 1, 145: 0}
-    for field, value in (fields | {197: 1000, 198: 2000, 230: 1}).items():
+    for field, value in (fields | {230: 1}).items():
         gpu.set_field(field, value)
     for field, value in ((165, 0), (161, 8), (162, 9), (163, 10)):
         gpu.set_field(field, value, scope=1)
     gpu.set_field(138, 30, ALL_LINKS), gpu.set_field(139, 40, ALL_LINKS)
-    gpu.set_field(74, 2_500_000_000), gpu.set_field(270, 500_000_000)
+    gpu.set_field(74, 2_500_000_000), gpu.set_field(252, 750_000_000)
+    gpu.set_field(270, 500_000_000)
     gpu.set(throttle_bits=0x4 | 0x8 | 0x1, pcie_generation=3, pcie_width=8)
     scrape = daemon.until(lambda s: s.get("gpu_nvlink_errors_total", link=1, kind="crc") == 10)
 
@@ -53,17 +54,15 @@ def test_health_and_links(host, old_driver):
     assert len(throttled) == 6
     seconds = daemon.after_polls().by("reason", "gpu_throttled_seconds_total")
     assert seconds["power_cap"] == 2.5 and seconds["hw_slowdown"] > 0 and seconds["sync_boost"] == 0
-    assert seconds["hw_thermal"] == (0 if old_driver else 0.5)
-    assert scrape.get("gpu_reset_required") == (None if old_driver else 1)
-    traffic = {} if old_driver else {"transmit": 1000, "receive": 2000}
-    assert scrape.by("direction", "gpu_pcie_bytes_total") == traffic
+    assert seconds["hw_thermal"] == {575: 0.75, 595: 0.5}.get(driver, 0)
+    assert scrape.get("gpu_reset_required") == (None if driver < 575 else 1)
     assert node.calls("nvmlDeviceGetPcieThroughput") == 0
     assert not daemon.lines("level=warning")
 
 
-@both_drivers
-def test_retired_pages(host, old_driver):
-    gpu = host.nvidia(gpus=1, old_driver=old_driver).gpus[0]
+@every_driver
+def test_retired_pages(host, driver):
+    gpu = host.nvidia(gpus=1, driver=driver).gpus[0]
     for field, value in {29: 3, 30: 4, 31: 1}.items():
         gpu.set_field(field, value)
     scrape = host.serve().scrape()
@@ -89,21 +88,17 @@ def test_nvlink_5_is_summed_over_its_links(host):
     assert scrape.by("link", "gpu_nvlink_up") == {"0": 1, "1": 1}
 
 
-def test_counters_that_wrap_or_reset_keep_rising(host):
+def test_a_counter_that_resets_keeps_rising(host):
     gpu = host.nvidia(gpus=1).gpus[0]
-    gpu.set_field(197, 2**32 - 100, value_type=nv.NVML_VALUE_TYPE_UNSIGNED_INT)
     gpu.set_field(94, 57)
     daemon = host.serve()
-    gpu.set_field(197, 50, value_type=nv.NVML_VALUE_TYPE_UNSIGNED_INT)
     gpu.set_field(94, 21)
-    scrape = daemon.after_polls()
-    assert scrape.get("gpu_pcie_bytes_total", direction="transmit") == 2**32 + 50
-    assert scrape.get("gpu_pcie_replays_total") == 57 + 21
+    assert daemon.after_polls().get("gpu_pcie_replays_total") == 57 + 21
 
 
-@both_drivers
-def test_every_xid_of_a_burst_counts(host, old_driver):
-    gpus = host.nvidia(old_driver=old_driver).gpus
+@every_driver
+def test_every_xid_of_a_burst_counts(host, driver):
+    gpus = host.nvidia(driver=driver).gpus
     gpus[1].xid(13)  # before the daemon: the driver does not keep it
     daemon = host.serve()
     before = time.time()
@@ -164,9 +159,9 @@ def test_profiling_is_there_from_hopper_on(host):
     assert not daemon.lines("level=warning")
 
 
-@both_drivers
-def test_mig_instances_are_found_again_when_the_layout_changes(host, old_driver):
-    gpu = host.nvidia(gpus=1, old_driver=old_driver).gpus[0]
+@every_driver
+def test_mig_instances_are_found_again_when_the_layout_changes(host, driver):
+    gpu = host.nvidia(gpus=1, driver=driver).gpus[0]
     daemon = host.serve()
     large = Mig(1, 3, memory_used=5 * GIB, gpm={1: 90, 2: 70, 5: 20})
     gpu.partition(large, Mig(9, 1))
@@ -184,10 +179,10 @@ def test_mig_instances_are_found_again_when_the_layout_changes(host, old_driver)
     assert scrape.by("gpu_instance", "gpu_mig_memory_total_bytes") == {"1": 30 * GIB, "9": 10 * GIB}
     assert scrape.by("gpu_instance", "gpu_process_memory_used_bytes") == {"1": 4 * GIB, "9": GIB}
     assert scrape.by("gpu_instance", "gpu_mig_sm_active_ratio") == (
-        {} if old_driver else {"1": 0.7, "9": 0}
+        {} if driver == 470 else {"1": 0.7, "9": 0}
     )
     assert scrape.get("gpu_mig_tensor_active_ratio", gpu_instance=1) == (
-        None if old_driver else 0.2
+        None if driver == 470 else 0.2
     )
     assert scrape.get("gpu_power_watts") == 70
     assert not scrape.all("gpu_utilization_ratio") and not scrape.all(
@@ -226,9 +221,9 @@ def test_a_lone_small_mig_tenant_pays_for_its_slice(host, has_gpm):
         assert after.get("gpu_workload_idle_seconds_total") is None
 
 
-@both_drivers
-def test_a_spike_between_two_polls_shows_for_the_whole_window(host, old_driver):
-    gpu = host.nvidia(gpus=1, old_driver=old_driver).gpus[0]
+@every_driver
+def test_a_spike_between_two_polls_shows_for_the_whole_window(host, driver):
+    gpu = host.nvidia(gpus=1, driver=driver).gpus[0]
     gpu.set(memory_used=9 * GIB, memory_reserved=0)
     daemon = host.serve(interval="1500ms", peaks={"window": "4s"})
     polls = daemon.polls()

@@ -9,7 +9,7 @@ import pynvml as nv
 import pytest
 from pytest import approx
 
-from tests.standin import GIB, MIB
+from tests.standin import DRIVERS, GIB, MIB
 from tests.support.waiting import eventually
 
 SETTERS = ("nvmlDeviceSetAccountingMode", "nvmlDeviceSetPersistenceMode")
@@ -22,9 +22,9 @@ def gpu(host):
     return gpu
 
 
-@pytest.mark.parametrize("old_driver", [False, True])
-def test_each_kind_of_process_has_one_series(host, old_driver):
-    gpu = host.nvidia(old_driver=old_driver).gpus[1]
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_each_kind_of_process_has_one_series(host, driver):
+    gpu = host.nvidia(driver=driver).gpus[1]
     gpu.start(host.process(10, "train"), 3 * GIB, utilization=60)
     gpu.start(host.process(11, "Xorg"), 64 * MIB, kinds=("graphics",))
     gpu.start(host.process(12, "client"), GIB, kinds=("mps",))

@@ -87,13 +87,57 @@ def test_a_partitioned_board_counts_once(host, with_counter):
         return {f"card{n}": CARD | counter | {"PCI Bus": f"0000:41:00.{n}"} for n in range(4)}
 
     daemon = serve(host, json=cards(1e12))
-    replay.install(host.tools / "rocm-smi", json=cards(1e12 + 800e6))
+    replay.install(host.tools / "rocm-smi", json=cards(1e12 + 1400e6))
     scrape = daemon.after_polls(3)
     assert len(scrape.by("uuid", "gpu_up")) == 4
     assert scrape.total("gpu_power_watts") == 600
     assert len(scrape.all("gpu_temperature_celsius", sensor="junction")) == 1
-    seconds = scrape.get("gpu_busy_seconds_total", gpu=0) / 0.64
-    assert scrape.total("gpu_energy_joules_total") == approx(800 if with_counter else 600 * seconds)
+    # Power stands in while the counter is still, and is set off against its next rise.
+    by_power = 600 * scrape.total("gpu_busy_seconds_total") / 0.64
+    joules = scrape.total("gpu_energy_joules_total")
+    assert 1399 < joules <= 1400 + by_power if with_counter else joules == approx(by_power)
+
+
+def test_aca_gtt_and_two_dies(host):
+    for number, bus in enumerate((0xC1, 0xC6)):
+        files = {"device": "0x740c", "ras/aca_mmhub": "ue: 3\nce: 0\nde: 2"}
+        amd.Card(host, number, bus=bus, files=files)
+    die = CARD | {"Device ID": "0x740c", "GTT Total Used Memory (B)": str(GIB)}
+    power = "Current Socket Graphics Package Power (W)"
+    cards = {
+        "card0": die | {"PCI Bus": "0000:C1:00.0", "GPU use (%)": "0", power: "400.0"},
+        "card1": die
+        | {"PCI Bus": "0000:C6:00.0", "Unique ID": "0x2", power: "N/A (Secondary die)"},
+    }
+    scrape = serve(host, json=cards).after_polls()
+    assert scrape.get("gpu_ecc_errors_total", gpu=0, kind="uncorrected") == 1 + 3 + 2
+    assert scrape.get("gpu_memory_gtt_used_bytes", gpu=1) == GIB
+    seconds = scrape.get("gpu_busy_seconds_total", gpu=1) / 0.64
+    assert scrape.by("gpu", "gpu_energy_joules_total") == {"0": 0, "1": approx(400 * seconds)}
+
+
+OLD_TABLES = {
+    "without a percent sign": """
+ GPU  DID    Temp     AvgPwr   SCLK     MCLK     Fan      Perf    OverDrive  ECC
+  1   67df   48.0c    91.5W    1266Mhz  2000Mhz  20.0%    auto      0%       N/A
+  0   67df                     300Mhz   300Mhz   10.0%    auto      0%       N/A
+""",
+    "with headings of two words": """
+GPU   Temp   AvgPwr   SCLK    MCLK    PCLK           Fan     Perf    PwrCap   SCLK OD   MCLK OD  GPU%
+1     48.0c  91.5W    1266Mhz 2000Mhz 8.0GT/s, x16   20.0%   auto    220.0W   0%        0%       7%
+0     N/A    N/A      300Mhz  300Mhz  2.5GT/s, x8    10.0%   auto    N/A      0%        0%       0%
+""",
+}
+
+
+@pytest.mark.parametrize("layout", OLD_TABLES)
+def test_the_tables_of_old_releases(host, layout):
+    scrape = serve(host, table=OLD_TABLES[layout]).scrape()
+    assert scrape.by("gpu", "gpu_temperature_celsius") == {"1": 48}
+    assert scrape.by("gpu", "gpu_power_watts") == {"1": 91.5}
+    assert scrape.by("gpu", "gpu_clock_hertz", clock="graphics") == {"1": 1266e6, "0": 300e6}
+    assert scrape.by("gpu", "gpu_fan_speed_ratio") == {"1": 0.2, "0": 0.1}
+    assert scrape.get("gpu_utilization_ratio", gpu=1) == (0.07 if "words" in layout else None)
 
 
 TABLE = """

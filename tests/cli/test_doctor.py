@@ -23,7 +23,7 @@ def test_a_healthy_node(host, kubelet):
     result = host.run("doctor", env={"GPU_EXPORTER_PROCESSES_ENABLE_ACCOUNTING": "true"})
     found = findings(result)
     assert result.returncode == 0
-    assert found["nvml library"] == ("ok", "driver 580.65.06, 2 GPUs")
+    assert found["nvml library"] == ("ok", "driver 595.71.05, 2 GPUs")
     assert found["kubelet socket"] == ("ok", "1 allocations")
     assert {
         found[s][0]

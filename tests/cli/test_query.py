@@ -56,7 +56,7 @@ def test_the_table_fits_80_columns_and_keeps_text_as_text(host, node):
         all(line.isprintable() for line in result.stdout.splitlines())
         and "\u2026" not in result.stdout
     )
-    assert lines[0] == "nvml, driver 580.65.06"
+    assert lines[0] == "nvml, driver 595.71.05"
     assert any(
         "\u2588" * 6 + "\u2591" * 2 + " 75%" in line and "20.0/288 GiB 35 C 312/700 W" in line
         for line in lines

@@ -43,7 +43,7 @@ class Books:
     def record(self, time, identities, **fields):
         poll = Poll(vendor="nvidia", backend="nvml", gpus=(GPU,), valid_for=VALID_FOR, **fields)
         ownership = Ownership(**{"processes": identities, **self.known})
-        return self.ledger.record(poll, ownership, time, EPOCH + time)
+        self.ledger.record(poll, ownership, time, EPOCH + time)
 
     @property
     def gpu(self):

@@ -81,3 +81,13 @@ def test_a_partition_holds_and_pays_its_part_of_the_board():
         {"a": (2.5, None, None, 2000)},
         0,
     )
+
+
+def test_those_without_a_figure_share_what_the_measured_ones_leave():
+    books, _ = step(0.8, [("a", 0.6), ("b", None), ("c", None)], holders="a")
+    assert books == {"a": (10, 6, 0, 750), "b": (0, 1, 0, 125), "c": (0, 1, 0, 125)}
+
+
+def test_video_work_of_nobody_known_makes_nobody_idle():
+    books, unattributed = step(0.0, None, holders="ab", decoder_utilization_ratio=0.3)
+    assert (books, unattributed) == ({"a": (5, 0, 0, 0), "b": (5, 0, 0, 0)}, 1000)

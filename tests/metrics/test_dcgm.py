@@ -81,14 +81,14 @@ def test_the_default_fields_have_its_names_units_and_labels(host, names):
         "device": "nvidia0",
         "modelName": "NVIDIA H100 80GB HBM3",
         "Hostname": "node-7",
-        **{DRIVER_LABELS[each]: "580.65.06" for each in generations},
+        **{DRIVER_LABELS[each]: "595.71.05" for each in generations},
     }
     assert bool(scrape.all("gpu_power_watts")) == ("native" in names)
     assert scrape.get("gpu_exporter_backend_up") == 1
 
 
 def test_an_old_driver_gives_what_it_has(host):
-    gpu = host.nvidia(gpus=1, old_driver=True).gpus[0]
+    gpu = host.nvidia(gpus=1, driver=470).gpus[0]
     daemon = host.serve(metrics={"names": "dcgm-classic"}, interval="500ms")
     gpu.xid(79)
     gpu.set_field(138, 50_000, ALL_LINKS)

@@ -77,6 +77,14 @@ MODE(nvmlDeviceGetMigMode, unsigned, "mig_mode")
 SETTER(nvmlDeviceSetPersistenceMode, "persistence_mode")
 SETTER(nvmlDeviceSetAccountingMode, "accounting_mode")
 
+nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned *low,
+                                                          unsigned *high) {
+    DEVICE(device);
+    READ(device, "power_max_limit_mw", 0, high);
+    *low = *high / 4;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     DEVICE(device);
     *pci = (nvmlPciInfo_t){.pciDeviceId = 0x233010de};
@@ -159,12 +167,11 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, nvmlSamplingType_t type,
 }
 
 /* A field's tag is 1 more than its value type, or FIELD_ERROR more than its error. */
-enum { FIELD_ERROR = 100, LAST_OLD_FIELD = NVML_FI_DEV_NVLINK_ECC_DATA_ERROR_COUNT_TOTAL };
+enum { FIELD_ERROR = 100 };
+enum { FIELD_COUNT = DRIVER < 535 ? 161 : DRIVER < 575 ? 197 : DRIVER < 580 ? 274 : NVML_FI_MAX };
 
 static nvmlReturn_t read_field(unsigned gpu, nvmlFieldValue_t *field) {
-#ifdef OLD_DRIVER
-    if (field->fieldId > LAST_OLD_FIELD) return NVML_ERROR_INVALID_ARGUMENT;
-#endif
+    if (field->fieldId >= FIELD_COUNT) return NVML_ERROR_INVALID_ARGUMENT;
     Entry *entry = find("field", gpu, field->fieldId, field->scopeId);
     field->timestamp = microseconds(CLOCK_REALTIME);
     field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
@@ -222,7 +229,7 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounte
     return NVML_SUCCESS;
 }
 
-#ifndef OLD_DRIVER
+#if DRIVER > 470
 VALUE(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "throttle_bits")
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
@@ -231,12 +238,14 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     return read_memory(device, memory);
 }
 
+#if DRIVER > 535
 nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *reading) {
     DEVICE(device);
     if (reading->version != nvmlTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     READ(device, "temperature", reading->sensorType, &reading->temperature);
     return NVML_SUCCESS;
 }
+#endif
 
 nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
                                                     nvmlGridLicensableFeatures_t *licences) {

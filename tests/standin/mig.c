@@ -48,7 +48,7 @@ nvmlReturn_t nvmlGpuInstanceGetInfo(nvmlGpuInstance_t instance, nvmlGpuInstanceI
     return NVML_SUCCESS;
 }
 
-#ifndef OLD_DRIVER
+#if DRIVER > 470
 struct nvmlGpmSample_st {
     nvmlDevice_t device;
     uint64_t taken;

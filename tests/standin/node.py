@@ -16,6 +16,8 @@ HANG, HANG_FOR_EVER, CRASH = 1000, 1001, 1002
 """HANG ends when the fault is cleared. HANG_FOR_EVER keeps a call that has begun."""
 ALL_LINKS = 0xFFFFFFFF
 UNKNOWN = (1 << 64) - 1
+DRIVERS = {470: "470.256.02", 535: "535.54.03", 575: "575.57.08", 595: "595.71.05"}
+NEWEST = max(DRIVERS)
 _KINDS = {"compute": 0, "graphics": 1, "mps": 2}
 
 
@@ -46,6 +48,8 @@ class _Process:
     kinds: tuple
     utilization: int
     instance: int | None
+    encoder: int = 0
+    decoder: int = 0
 
 
 class _Faults:
@@ -92,6 +96,15 @@ class Gpu(_Faults):
             threshold={0: 95, 1: 89},
             power_mw=70_000,
             power_limit_mw=700_000,
+            power_max_limit_mw=700_000,
+            highest_temperature=87,
+            bus_type=2,
+            banks_low=0,
+            banks_none=0,
+            sram_threshold_exceeded=0,
+            channel_repair=0,
+            tpc_repair=0,
+            unrepairable=0,
             clock_mhz={0: 345, 1: 360, 2: 2619, 3: 765},
             max_clock_mhz={0: 1980, 1: 1995, 2: 2700, 3: 1545},
             pstate=0,
@@ -110,7 +123,10 @@ class Gpu(_Faults):
             has_gpm=1,
             gpm=dict.fromkeys((1, 2, 3, 5, 10, 11, 12, 13, 20, 21, 60, 61), 0),
         )
-        for counter in (3, 4, 5, 6, 74, 76, 94, 142, 143, 144, 145, 197, 198, 230, 269, 270, 271):
+        for counter in (3, 4, 5, 6, 74, 76, 94, 142, 143, 144, 145, 173, 179, 180, 197, 198, 230):
+            self.set_field(counter, 0)
+        # One of these sets counts thermal and brake time, and the other has settings.
+        for counter in (251, 252, 253, 269, 270, 271):
             self.set_field(counter, 0)
         self.set_field(nv.NVML_FI_DEV_MEMORY_TEMP, 41, value_type=nv.NVML_VALUE_TYPE_UNSIGNED_INT)
         self.set_field(nv.NVML_FI_DEV_NVLINK_LINK_COUNT, links)
@@ -230,8 +246,10 @@ class Gpu(_Faults):
                 for _ in range(p.kinds.count(kind))
             ]
             self.state.set("processes", self.slot, _pack("IQII", rows), number)
-        busy = [(pid, 0, p.utilization) for pid, p in self.processes.items() if p.utilization]
-        self.state.set("samples", self.slot, _pack("IQI12x", [*busy, *self._extra_samples]))
+        rates = {pid: (p.utilization, p.encoder, p.decoder) for pid, p in self.processes.items()}
+        samples = [(pid, 0, *each) for pid, each in rates.items() if any(each)]
+        samples += [(*sample, 0, 0) for sample in self._extra_samples]
+        self.state.set("samples", self.slot, _pack("IQI4xII", samples))
         # An ended record hides a live one with the same pid.
         records = [
             (
@@ -262,17 +280,17 @@ def _pack(layout, rows):
 class Node(_Faults):
     """A fault set here strikes every GPU, and the calls that name none."""
 
-    def __init__(self, folder, procfs, gpus=8, old_driver=False, links=2, installed=True):
+    def __init__(self, folder, procfs, gpus=8, driver=NEWEST, links=2, installed=True):
         self.slot, self._failing = NODE, set()
         self._folder, self._procfs, self._links = folder, procfs, links
-        self._defines = ("-DOLD_DRIVER",) if old_driver else ()
+        self._defines = (f"-DDRIVER={driver}",)
         folder.mkdir(parents=True, exist_ok=True)
         self.state = State(folder / "state")
         self.environment = {
             "LD_LIBRARY_PATH": str(folder),
             "NVML_STANDIN_STATE": str(folder / "state"),
         }
-        self.set(driver_version="470.256.02" if old_driver else "580.65.06", events=0)
+        self.set(driver_version=DRIVERS[driver], events=0)
         self._made = 0
         self.arrange([self.new_gpu() for _ in range(gpus)])
         # An empty file stops the loader, which might else find this machine's real library.

@@ -1,4 +1,4 @@
-/* A stand-in for libnvidia-ml.so.1. With -DOLD_DRIVER it has only the symbols of driver 470. */
+/* A stand-in for libnvidia-ml.so.1. With -DDRIVER=470 it has only what that branch has. */
 #include <stdio.h>
 
 #include "standin.h"
@@ -8,6 +8,7 @@
 #include "processes.c"
 #include "events.c"
 #include "mig.c"
+#include "platform.c"
 #include "nvidia_smi.c"
 
 /* Like the driver, this lists the GPUs once, and sees new ones only after a new start. */
@@ -55,7 +56,7 @@ nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned room) {
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
     ENTER(NODE);
-    *version = 13000;
+    *version = DRIVER < 535 ? 11040 : DRIVER < 575 ? 12020 : DRIVER < 580 ? 12090 : 13020;
     return NVML_SUCCESS;
 }
 

@@ -24,12 +24,23 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned kind, unsigned 
         return list_processes(device, kind, count, out);                                  \
     }
 
-#ifdef OLD_DRIVER
-#define nvmlProcessInfo_t nvmlProcessInfo_v2_t
 PROCESSES(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE)
 PROCESSES(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS)
 PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS)
-#else
+
+#if DRIVER == 535
+/* 535.54 added a member to the entries of _v3, and a later release took it back. */
+static nvmlReturn_t list_longer(nvmlDevice_t device, unsigned kind, unsigned *count, char *out) {
+    CHECK(list_processes(device, kind, count, (nvmlProcessInfo_t *)out));
+    for (unsigned i = *count; i--;) {
+        memmove(out + 32 * i, out + 24 * i, 24);
+        memset(out + 32 * i + 24, 0, 8);
+    }
+    return NVML_SUCCESS;
+}
+#define list_processes(device, kind, count, out) list_longer(device, kind, count, (char *)(out))
+#endif
+#if DRIVER > 470
 PROCESSES(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE)
 PROCESSES(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS)
 PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS)

@@ -1,4 +1,5 @@
 import http.client
+import json
 import os
 import re
 import signal
@@ -75,6 +76,11 @@ class Daemon:
             return response
         finally:
             connection.close()
+
+    def json(self, path):
+        response = self.request(path)
+        assert response.status == 200, response.body
+        return json.loads(response.body)
 
     def scrape(self):
         response = self.request("/metrics")

@@ -21,6 +21,7 @@ ROCM_KEYS = {
     "--showuse": r"[GD][PC]U use",
     "--showmemuse": "GPU memory (use|Allocated|Read)|Memory Activity",
     "--showmeminfo": "VRAM Total",
+    "gtt": "GTT Total",
     "--showtemp": "Temperature",
     "--showfan": "Fan",
     "--showpower": "(Average|Current Socket) Graphics",
@@ -71,7 +72,7 @@ def _nvidia_smi(scenario, arguments):
 
 def _rocm_smi(scenario, arguments):
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    offered = [*ROCM_KEYS, "--json"] if "json" in scenario else ["--showtemp"]
+    offered = [*ROCM_KEYS.keys() - {"gtt"}, "--json"] if "json" in scenario else ["--showtemp"]
     for flag in set(offered) - set(scenario.get("lacks", ())):
         options = {"nargs": "+"} if flag == "--showmeminfo" else {"action": "store_true"}
         parser.add_argument(flag, **options)

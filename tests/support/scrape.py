@@ -42,5 +42,8 @@ class Scrape:
     def total(self, name, /, **labels):
         return sum(sample.value for sample in self.all(name, **labels))
 
+    def rise(self, before, name, /, **labels):
+        return self.total(name, **labels) - before.total(name, **labels)
+
     def names(self, **labels):
         return {name for name in self.by_name if self.all(name, **labels)}

@@ -16,11 +16,18 @@ class Node(NamedTuple):
     gpu_id: str
     unique_id: str
     aliases: tuple[str, ...]
+    render_file: str
+    memory_bytes: int | None
 
 
 def board_of(pci_bus_id: str) -> str:
     """Some kernels put the partition's number into the PCI function."""
     return pci_bus_id.rpartition(".")[0]
+
+
+def _properties(folder: str) -> dict[str, int]:
+    lines = (line.partition(" ") for line in read_file(f"{folder}/properties").splitlines())
+    return {key: int(value) for key, _, value in lines if value.isascii() and value.isdigit()}
 
 
 def nodes(sysfs: str) -> dict[str, list[Node]]:
@@ -29,20 +36,20 @@ def nodes(sysfs: str) -> dict[str, list[Node]]:
     boards: dict[str, list[Node]] = {}
     for name in sorted(filter(str.isdigit, list_folder(root)), key=int):
         gpu_id = read_file(f"{root}/{name}/gpu_id")
-        lines = (
-            line.partition(" ") for line in read_file(f"{root}/{name}/properties").splitlines()
-        )
-        facts = {key: int(value) for key, _, value in lines if value.isascii() and value.isdigit()}
+        facts = _properties(f"{root}/{name}")
         if gpu_id in ("", "0") or "location_id" not in facts:
             continue
         location = facts["location_id"]
         board = (
             f"{facts.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}"
         )
-        render = f"{sysfs}/class/drm/renderD{facts.get('drm_render_minor')}/device"
-        device = os.path.basename(os.path.realpath(render)).replace("xcp.", "xcp_")
+        render = f"renderD{facts.get('drm_render_minor')}"
+        device = os.path.basename(os.path.realpath(f"{sysfs}/class/drm/{render}/device"))
+        device = device.replace("xcp.", "xcp_")
         aliases = (device,) if device.startswith("amdgpu_xcp_") else ()
-        boards.setdefault(board, []).append(Node(gpu_id, f"{facts.get('unique_id', 0):x}", aliases))
+        memory = _properties(f"{root}/{name}/mem_banks/0").get("size_in_bytes") or None
+        node = Node(gpu_id, f"{facts.get('unique_id', 0):x}", aliases, render, memory)
+        boards.setdefault(board, []).append(node)
     return boards
 
 

@@ -19,6 +19,8 @@ _Card = dict[str, str]
 class Report(NamedTuple):
     boards: list[list[board.Device]]
     processes: list[RunningProcess]
+    dies: set[int]
+    """The indices of the GPUs that are one of a board's two dies."""
 
 
 def _clock(cell: str) -> float | None:
@@ -46,6 +48,8 @@ _KEYS: tuple[tuple[str, Slot, Callable[[str], object]], ...] = (
         lambda cell: cells.whole(cell) or None,
     ),
     (r"vram total used memory \(b\)", slot(Fields.memory_used_bytes), cells.whole),
+    (r"gtt total memory \(b\)", slot(Fields.memory_gtt_total_bytes), cells.whole),
+    (r"gtt total used memory \(b\)", slot(Fields.memory_gtt_used_bytes), cells.whole),
     (r"temperature \(sensor edge\) \(c\)", slot(Fields.temperature_celsius, "gpu"), cells.celsius),
     (
         r"temperature \(sensor junction\) \(c\)",
@@ -105,7 +109,8 @@ def parse(text: str, vendor: str = "amd") -> Report | None:
         )
         key = kfd.board_of(identity.pci_bus_id) or identity.uuid or index
         boards.setdefault(key, []).append((identity, _fields(card)))
-    return Report(list(boards.values()), list(_processes(system)))
+    dies = {index for index, card in cards.items() if _device_id(card).lower() in board.TWO_DIES}
+    return Report(list(boards.values()), list(_processes(system)), dies)
 
 
 def _find_object(text: str) -> dict[str, Any]:
@@ -138,11 +143,14 @@ def _is_another_vendors(card: _Card) -> bool:
     return any("actual vendor name" in f"{key} {value}".lower() for key, value in card.items())
 
 
+def _device_id(card: _Card) -> str:
+    return cells.label(card.get("device id", card.get("gpu id", "")))
+
+
 def _model(card: _Card) -> str:
     """A name, else the PCI device id, which is what the `amdgpu` backend falls back on too."""
     names = (cells.label(card.get(key, "")) for key in ("card series", "device name"))
-    device_id = cells.label(card.get("device id", card.get("gpu id", "")))
-    return next((name for name in names if name and not name.startswith("0x")), device_id)
+    return next((name for name in names if name and not name.startswith("0x")), _device_id(card))
 
 
 def _fields(card: _Card) -> Fields:

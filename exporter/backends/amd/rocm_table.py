@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from exporter.backends import cells
+from exporter.backends.amd import board
 from exporter.backends.amd.rocm_json import Report
 from exporter.backends.slots import slot
 from exporter.model.readings import Fields, Identity
@@ -28,6 +29,7 @@ _NONZERO_COLUMNS = (
     (r"pwrcap", slot(Fields.power_limit_watts), cells.WATTS),
     (r"fan", slot(Fields.fan_speed_ratio), cells.PERCENT),
 )
+_ALL_COLUMNS = _COLUMNS + _NONZERO_COLUMNS
 
 
 def parse(text: str) -> Report | None:
@@ -36,37 +38,52 @@ def parse(text: str) -> Report | None:
     start = next((n for n, line in enumerate(lines) if _is_header(line)), None)
     if start is None:
         return None
-    headings = _headings(lines[start], "".join(lines[start + 1 : start + 2]))
+    columns = _headings(lines[start], "".join(lines[start + 1 : start + 2]))
+    headings = list(columns.values())
     rows: dict[int, _Row] = {}
     for line in lines[start + 1 :]:
-        found = _cells(line) if re.match(r"[0-9]{1,3}\s", line) else []
-        if len(found) == len(headings):
-            rows.setdefault(int(found[0]), dict(zip(headings, found, strict=True)))
+        if re.match(r" *[0-9]{1,3}\s", line) and (row := _row(line, columns)):
+            rows.setdefault(int(line.split()[0]), row)
     vendor = "hygon" if headings[0] in ("dcu", "hcu") else "amd"
     boards = [
         [(Identity(index=index, vendor=vendor), _fields(rows[index])) for index in indices]
         for indices in _boards(rows)
     ]
-    return Report(boards, []) if rows else None
+    seconds = {index for index, row in rows.items() if "Secondary die" in "".join(row.values())}
+    dies = {i for i, row in rows.items() if any(d in "".join(row.values()) for d in board.TWO_DIES)}
+    return Report(boards, [], dies | seconds | {index - 1 for index in seconds}) if rows else None
 
 
 def _is_header(line: str) -> bool:
-    words = line.lower().split()
-    return len(words) > 2 and words[0] in _INDEX_HEADINGS and any(w.endswith("%") for w in words)
+    first, *others = line.lower().split() or [""]
+    known = [word for word in others if any(re.fullmatch(p, word) for p, _, _ in _ALL_COLUMNS)]
+    return first in _INDEX_HEADINGS and len(known) >= 2
 
 
-def _cells(line: str) -> list[str]:
+def _row(line: str, columns: dict[int, str]) -> _Row | None:
+    """Cells are in the headings' order. Where some are blank, each is under its heading."""
     # ROCm 6.0 has one cell of the form [0x74a1 : 0x00].
-    return _CELL.findall(re.sub(r"\[[^\]]*\]", lambda cell: cell[0].replace(" ", ""), line))
+    line = re.sub(r"\[[^\]]*\]", lambda cell: cell[0].replace(" ", "_"), line)
+    found = {match.start(): match[0] for match in _CELL.finditer(line)}
+    if len(found) == len(columns):
+        return dict(zip(columns.values(), found.values(), strict=True))
+    row = {}
+    for start, cell in found.items():
+        nearest = min(columns, key=lambda column: abs(column - start))
+        if abs(nearest - start) > 2 or columns[nearest] in row:
+            return None
+        row[columns[nearest]] = cell
+    return row if len(row) > 1 else None
 
 
-def _headings(line: str, below: str) -> list[str]:
-    """Newer releases put remarks such as `(Junction)` on a second line, under their heading."""
+def _headings(line: str, below: str) -> dict[int, str]:
+    """By where each starts. Newer releases put remarks such as `(Junction)` on a second line."""
     line = re.sub(r"\[[^\]]*\]", lambda cell: "_" * len(cell[0]), line)
-    headings = []
+    line = re.sub(r"(?i)\b([sm]clk) (od)\b", r"\1_\2", line)
+    headings = {}
     for match in _CELL.finditer(line):
         remark = re.match(r"\([^()]*\)", below[match.start() :])
-        headings.append(f"{match[0]} {remark[0]}".lower() if remark else match[0].lower())
+        headings[match.start()] = (f"{match[0]} {remark[0]}" if remark else match[0]).lower()
     return headings
 
 

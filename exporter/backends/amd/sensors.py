@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from exporter.backends import cells
@@ -30,10 +31,10 @@ def _levels(path: str) -> list[tuple[float, bool]]:
 
 def limits(device: str) -> Fields:
     hwmon = _hwmon(device)
-    fields = Fields(
-        pcie_link_max_generation=cells.pcie_link(read_file(f"{device}/max_link_speed"))[0],
-        pcie_link_max_width=_width(f"{device}/max_link_width"),
-    )
+    fields = Fields(power_max_watts=_value(f"{hwmon}/power1_cap_max", 1e6) or None)
+    levels = [cells.pcie_link(line) for line in read_file(f"{device}/pp_dpm_pcie").splitlines()]
+    link = levels[-1] if levels else _link_in_files(_outermost_port(device), "max")
+    fields.pcie_link_max_generation, fields.pcie_link_max_width = link
     for prefix, sensor in _temperature_sensors(hwmon).items():
         for limit, file in (("slowdown", "crit"), ("shutdown", "emergency")):
             celsius = _value(f"{prefix}_{file}", 1e3)
@@ -49,6 +50,7 @@ def readings(device: str) -> Fields:
     fields = Fields(
         utilization_ratio=_value(f"{device}/gpu_busy_percent", 100),
         memory_controller_utilization_ratio=_value(f"{device}/mem_busy_percent", 100),
+        video_utilization_ratio=_value(f"{device}/vcn_busy_percent", 100),
         # The second die of an MI250 says 0: the first reports for both.
         power_watts=_value(f"{hwmon}/power1_average", 1e6)
         or _value(f"{hwmon}/power1_input", 1e6)
@@ -64,20 +66,33 @@ def readings(device: str) -> Fields:
         if hertz is None:
             hertz = next((hz for hz, current in _levels(f"{device}/{file}") if current), None)
         slot(Fields.clock_hertz, clock).put(fields, hertz)
-    # The PCI files describe the link to a bridge on the card. The driver knows the one to the host.
-    current = [line for line in read_file(f"{device}/pp_dpm_pcie").splitlines() if "*" in line]
-    generation, width = cells.pcie_link(
-        current[0] if current else read_file(f"{device}/current_link_speed")
-    )
-    fields.pcie_link_generation = generation
-    fields.pcie_link_width = width or _width(f"{device}/current_link_width")
     return fields
 
 
-def _width(path: str) -> int | None:
-    """A device without a link says 0 or 255."""
-    lanes = cells.whole(read_file(path))
-    return None if lanes in (0, 255) else lanes
+def host_link(device: str, firmware: Fields) -> tuple[int | None, int | None]:
+    """The generation and width now. The GPU's own PCI files describe only the link to a bridge
+    on the card, if it has one."""
+    levels = read_file(f"{device}/pp_dpm_pcie").splitlines()
+    if current := [line for line in levels if "*" in line]:
+        return cells.pcie_link(current[0])
+    if firmware.pcie_link_generation and firmware.pcie_link_width:
+        return firmware.pcie_link_generation, firmware.pcie_link_width
+    port = _outermost_port(device)
+    return (None, None) if levels and port == device else _link_in_files(port, "current")
+
+
+def _outermost_port(device: str) -> str:
+    port, above = device, os.path.dirname(os.path.realpath(device))
+    while read_file(f"{above}/vendor") == "0x1002":
+        port, above = above, os.path.dirname(above)
+    return port
+
+
+def _link_in_files(port: str, which: str) -> tuple[int | None, int | None]:
+    """A device without a link has a width of 0 or 255."""
+    lanes = cells.whole(read_file(f"{port}/{which}_link_width"))
+    generation = cells.pcie_link(read_file(f"{port}/{which}_link_speed"))[0]
+    return generation, None if lanes in (0, 255) else lanes
 
 
 def _temperature_sensors(hwmon: str) -> dict[str, str]:

@@ -43,8 +43,8 @@ def _unavailable(output: Output) -> BackendError:
 class NvidiaSmi(Backend):
     def __init__(self, settings: Settings, link: Link) -> None:
         super().__init__(settings, link)
-        self._tool = Tool(settings, link)
-        output = self._tool.run("--help-query-gpu")
+        self.tool = Tool(settings, link)
+        output = self.tool.run("--help-query-gpu")
         self._columns = parse.gpu_columns(output.stdout)
         if "index" not in self._columns:
             raise _unavailable(output)
@@ -109,7 +109,7 @@ class NvidiaSmi(Backend):
 
     def _run(self, query: str, columns: Sequence[str], indices: list[int] | None) -> Output:
         ids = [] if indices is None else [f"--id={','.join(map(str, indices))}"]
-        output = self._tool.run(f"--query-{query}={','.join(columns)}", _FORMAT, *ids)
+        output = self.tool.run(f"--query-{query}={','.join(columns)}", _FORMAT, *ids)
         if output.status in _NO_DRIVER or output.stdout.startswith("Failed to initialize NVML"):
             raise _unavailable(output)
         if output.status < 0:
@@ -221,7 +221,7 @@ class NvidiaSmi(Backend):
             return
         if time.monotonic() >= self._next_enable.get(index, 0):
             self._next_enable[index] = time.monotonic() + _RETRY_ACCOUNTING_SECONDS
-            statuses = [self._tool.run(f"--id={index}", f"--{mode}-mode=1").status for mode in off]
+            statuses = [self.tool.run(f"--id={index}", f"--{mode}-mode=1").status for mode in off]
             (self._denied.add if _NO_PERMISSION in statuses else self._denied.discard)(index)
         if index in self._denied:
             self.link.problem("accounting", "denied", ACCOUNTING_DENIED)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from exporter.backends import cells
+from exporter.backends import cells, recovery
 from exporter.backends.base import GpuError, pci_address
 from exporter.backends.slots import Slot, slot
 from exporter.model.readings import Accounting, Fields, Identity, RunningProcess
@@ -26,7 +26,18 @@ _IDENTITY_COLUMNS = (
     "serial",
     "driver_version",
     "vbios_version",
+    "platform.chassis_serial_number",
+    "platform.tray_index",
 )
+_ACTION_COLUMN = "gpu_recovery_action"
+_FABRIC_COLUMNS = ("fabric.state", "fabric.status", "fabric.health.summary")
+_BANDWIDTH = "fabric.health.bandwidth"
+_CONFIGURATION = "fabric.health.incorrect_configuration"
+_FABRIC_FLAGS = {
+    "fabric.health.route_recovery_in_progress": "route_recovery",
+    "fabric.health.route_unhealthy": "route_unhealthy",
+    "fabric.health.access_timeout_recovery": "access_timeout",
+}
 _VITAL_COLUMNS = ("utilization.gpu", "memory.total", "power.draw", "temperature.gpu")
 _DOWN_CELLS = {"[GPU is lost]": "lost", "[GPU requires reset]": "reset_required"}
 _ON = {"enabled": True, "active": True, "yes": True}
@@ -46,12 +57,6 @@ def _column(names: str, place: Slot, parse: Callable[[str], object]) -> Column:
 
 def _flag(cell: str) -> bool | None:
     return (_ON | _OFF).get(cell.lower())
-
-
-def _needs_reset(cell: str) -> bool | None:
-    if re.fullmatch(r"(?i)none|drain p2p|recover imex domain", cell):
-        return False
-    return True if re.fullmatch(r"(?i)[a-z ]*(reset|reboot)", cell) else None
 
 
 def _performance_state(cell: str) -> int | None:
@@ -81,15 +86,14 @@ COLUMNS = (
     _column("memory.reserved", slot(Fields.memory_reserved_bytes), _bytes),
     _column("memory.total", slot(Fields.memory_total_bytes), _bytes),
     _column("temperature.gpu", slot(Fields.temperature_celsius, "gpu"), cells.celsius),
-    _column(
-        "temperature.memory",
-        slot(Fields.temperature_celsius, "memory"),
-        lambda cell: cells.celsius(cell) or None,
-    ),
+    _column("temperature.memory", slot(Fields.temperature_celsius, "memory"), cells.celsius),
+    _column("temperature.gpu.tlimit", slot(Fields.temperature_margin_celsius), cells.celsius),
     _column("fan.speed", slot(Fields.fan_speed_ratio), cells.ratio),
     _column("power.draw", slot(Fields.power_watts), _watts),
     _column("power.draw.instant", slot(Fields.power_instant_watts), _watts),
     _column("enforced.power.limit", slot(Fields.power_limit_watts), _watts),
+    _column("power.max_limit", slot(Fields.power_max_watts), _watts),
+    _column("module.power.draw.average", slot(Fields.module_power_watts), _watts),
     *(
         _column(f"clocks.{which}.{clock}", slot(field, clock), _hertz)
         for which, field in (("current", Fields.clock_hertz), ("max", Fields.clock_max_hertz))
@@ -137,7 +141,13 @@ COLUMNS = (
         "retired_pages.double_bit.count", slot(Fields.retired_pages, "uncorrected"), cells.whole
     ),
     _column("retired_pages.pending", slot(Fields.page_retirement_pending), _flag),
-    _column("gpu_recovery_action", slot(Fields.reset_required), _needs_reset),
+    _column("remapped_rows.histogram.low", slot(Fields.remap_banks, "low"), cells.whole),
+    _column("remapped_rows.histogram.none", slot(Fields.remap_banks, "none"), cells.whole),
+    _column(
+        "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded",
+        slot(Fields.sram_threshold_exceeded),
+        _flag,
+    ),
     _column(
         "reset_status.reset_required", slot(Fields.reset_required), lambda cell: _flag(cell) or None
     ),
@@ -156,7 +166,9 @@ def gpu_columns(help_text: str) -> list[str]:
     """Choose from `--help-query-gpu`: one name that the driver does not know fails the call."""
     headings = re.findall(r'(?m)^"[\w.]+"(?: or "[\w.]+")*\s*$', help_text)
     known = {name for heading in headings for name in re.findall(r'"([\w.]+)"', heading)}
-    choices = (*((name,) for name in _IDENTITY_COLUMNS), *(c.names for c in COLUMNS), ("name",))
+    fabric = (*_FABRIC_COLUMNS, *_FABRIC_FLAGS, _BANDWIDTH, _CONFIGURATION)
+    others = (*_IDENTITY_COLUMNS, _ACTION_COLUMN, *fabric)
+    choices = (*((name,) for name in others), *(c.names for c in COLUMNS), ("name",))
     return [offered[0] for names in choices if (offered := [n for n in names if n in known])]
 
 
@@ -169,6 +181,8 @@ def rows(text: str, columns: Sequence[str]) -> Iterator[Row]:
 
 
 def identity(index: int, row: Row) -> Identity:
+    rack = cells.label(row.get("platform.chassis_serial_number", ""))
+    tray = cells.whole(row.get("platform.tray_index", ""))
     return Identity(
         index=index,
         uuid=cells.label(row.get("uuid", "")),
@@ -178,6 +192,8 @@ def identity(index: int, row: Row) -> Identity:
         pci_bus_id=pci_address(row.get("pci.bus_id", "")),
         driver_version=cells.label(row.get("driver_version", "")),
         vbios_version=cells.label(row.get("vbios_version", "")),
+        rack=rack,
+        tray=str(tray) if rack and tray is not None else "",
     )
 
 
@@ -195,7 +211,29 @@ def fields(row: Row) -> Fields:
         for name in column.names:
             if name in row:
                 column.slot.put(found, column.parse(row[name]))
+    if action := _word(row.get(_ACTION_COLUMN, "")):
+        recovery.put(found, action.removeprefix("gpu_").removeprefix("node_"))
+    _put_fabric(found, row)
     return found
+
+
+def _word(cell: str) -> str:
+    """Words as a label's value. Empty for `N/A`, or an error in brackets."""
+    return cell.lower().replace(" ", "_") if re.fullmatch(r"[A-Za-z][A-Za-z2 ]*", cell) else ""
+
+
+def _put_fabric(found: Fields, row: Row) -> None:
+    state, status, summary = (_word(row.get(name, "")) for name in _FABRIC_COLUMNS)
+    if state in ("not_started", "in_progress", "completed"):
+        found.fabric_state = {state: True}
+    if state != "completed" or not status:
+        return
+    faults = [fault for name, fault in _FABRIC_FLAGS.items() if _word(row.get(name, "")) == "true"]
+    faults += ["degraded_bandwidth"] * (_word(row.get(_BANDWIDTH, "")) == "degraded")
+    faults += ["misconfigured"] * (_word(row.get(_CONFIGURATION, "")) not in ("", "none"))
+    faults += ["not_registered"] * (status != "success")
+    faults += [summary] * (summary in ("unhealthy", "limited_capacity"))
+    found.fabric_fault, found.fabric_healthy = dict.fromkeys(faults, True), not faults
 
 
 def processes(text: str) -> Iterator[tuple[str, RunningProcess | None]]:

@@ -9,7 +9,7 @@ import pynvml as nv
 from exporter.backends.base import Backend, DevicesChanged, Link, Request, Settings
 from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import backend_error, fatal_error
-from exporter.backends.nvml.device import Device
+from exporter.backends.nvml.device import Device, Driver
 from exporter.backends.nvml.events import XidWatcher, address
 from exporter.linux import list_folder
 from exporter.model.readings import Fields, Identity
@@ -23,7 +23,7 @@ class Nvml(Backend):
         except nv.NVMLError as error:
             raise backend_error(error.value, "nvmlInit") from None
         self._bound = self._bound_devices()
-        self._driver_version = ""
+        self._driver = Driver()
         self._devices: dict[int, Device] = {}
         self._xids = XidWatcher(link, settings.timeout)
 
@@ -38,9 +38,9 @@ class Nvml(Backend):
             count = nv.nvmlDeviceGetCount()
         except nv.NVMLError as error:
             raise backend_error(error.value, "nvmlDeviceGetCount") from None
-        if not self._driver_version:
+        if not self._driver.version:
             try:
-                self._driver_version = native.string("nvmlSystemGetDriverVersion")
+                self._driver = Driver(native.string("nvmlSystemGetDriverVersion"), _cuda_version())
             except nv.NVMLError as error:
                 self.link.problem("driver version", "failed", f"driver version: {error}")
         self._xids.begin_poll(request.xids)
@@ -55,7 +55,15 @@ class Nvml(Backend):
             self._devices[index] = Device(handle, index, self.settings, self.link, self._xids)
         elif address(self._devices[index].handle) != address(handle):
             raise DevicesChanged
-        return self._devices[index].identify(self._driver_version)
+        return self._devices[index].identify(self._driver)
 
     def read(self, index: int) -> Fields:
         return self._devices[index].read()
+
+
+def _cuda_version() -> str:
+    try:
+        number = nv.nvmlSystemGetCudaDriverVersion()
+    except nv.NVMLError:
+        return ""
+    return f"{number // 1000}.{number % 1000 // 10}"

@@ -97,6 +97,15 @@ class Calls:
         self._last_worked[key] = self.now
         return result
 
+    def either(
+        self, name: str, new: Callable[..., Any], old: Callable[..., Any], *args: object
+    ) -> Any:
+        """Make the older call where the driver lacks the newer."""
+        result = self.get(name, new, *args)
+        if result is None and name not in self.failed:
+            return self.get((name, "old"), old, *args)
+        return result
+
     def is_due(self, key: Hashable) -> bool:
         return key not in self._unsupported
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml as nv
 from msgspec.structs import replace
 
+from exporter.backends import plausible, recovery
 from exporter.backends.base import (
     ACCOUNTING_DENIED,
     Link,
@@ -16,7 +16,7 @@ from exporter.backends.base import (
     pci_address,
 )
 from exporter.backends.nvml import fields as field_sets
-from exporter.backends.nvml import native
+from exporter.backends.nvml import native, platform, versions
 from exporter.backends.nvml.calls import Calls, describe, fatal_error, name_of
 from exporter.backends.nvml.events import XidWatcher
 from exporter.backends.nvml.fields import Batch
@@ -24,7 +24,8 @@ from exporter.backends.nvml.gpm import Profiler
 from exporter.backends.nvml.memory import read_memory
 from exporter.backends.nvml.mig import Mig, Slice
 from exporter.backends.nvml.processes import Processes
-from exporter.backends.nvml.rare import CLOCKS, Rare
+from exporter.backends.nvml.rare import CLOCKS, Rare, read_temperature
+from exporter.backends.nvml.versions import Id
 from exporter.model.readings import Fields, Identity
 
 _THROTTLE_BITS = {
@@ -37,6 +38,11 @@ _THROTTLE_BITS = {
 }
 _LABELLED = [name for name in Fields.__struct_fields__ if getattr(Fields(), name) == {}]
 _SAMPLE_PERIOD = 1.0  # the driver samples process utilisation at least this often
+
+
+class Driver(NamedTuple):
+    version: str = ""
+    cuda_version: str = ""
 
 
 def _scaled(value: float | None, divisor: float) -> float | None:
@@ -60,9 +66,10 @@ class Device:
         self._xids = xids
         self._calls = calls = Calls(link.progress)
         self._rare = Rare(calls)
-        batch = (field_sets.ENERGY,) if settings.usage_only else field_sets.EVERY_POLL
-        self._batch = Batch(calls, "field values", batch)
+        self._driver: Driver | None = None
+        self._batch = Batch(calls, "field values", (field_sets.ENERGY,))
         self._traffic: tuple[int, Batch] | None = None
+        self._has_link_sum = False
         self._profiler = Profiler(calls)
         self._mig = Mig(calls)
         self._processes = Processes(calls, link, settings.timeout)
@@ -74,14 +81,20 @@ class Device:
         self._has_gpm: bool | None = None
         self._watches_xids = False
 
-    def identify(self, driver_version: str) -> Identity:
+    def identify(self, driver: Driver) -> Identity:
         """Start a poll."""
         self._calls.begin_poll(time.monotonic())
+        if driver != self._driver:
+            self._driver, self._rare_due = driver, 0.0
+            version = versions.parse(driver.version)
+            self._processes.list_suffixes = versions.process_list_suffixes(version)
+            if not self._settings.usage_only:
+                self._batch = Batch(self._calls, "field values", field_sets.every_poll(version))
         if self._identity is None or self._calls.now >= self._rare_due:
-            self._identity = self._read_identity(driver_version)
+            self._identity = self._read_identity(driver)
         return self._identity
 
-    def _read_identity(self, driver_version: str) -> Identity:
+    def _read_identity(self, driver: Driver) -> Identity:
         get, handle = self._calls.get, self.handle
         uuid = get("UUID", native.string, "nvmlDeviceGetUUID", handle)
         if "UUID" in self._calls.failed and self._identity is None:
@@ -95,6 +108,9 @@ class Device:
 
         pci = None if known.pci_bus_id else get("PCI address", nv.nvmlDeviceGetPciInfo, handle)
         minor = None if known.aliases else get("minor number", nv.nvmlDeviceGetMinorNumber, handle)
+        rack, tray = known.rack, known.tray
+        if not rack:
+            rack, tray = platform.rack_and_tray(self._calls, handle)
         return Identity(
             index=self._index,
             uuid=known.uuid,
@@ -102,7 +118,10 @@ class Device:
             model=text("model", "nvmlDeviceGetName"),
             serial=text("serial", "nvmlDeviceGetSerial"),
             pci_bus_id=known.pci_bus_id if pci is None else pci_address(pci.busId),
-            driver_version=driver_version,
+            driver_version=driver.version,
+            cuda_version=driver.cuda_version,
+            rack=rack,
+            tray=tray,
             vbios_version=text("vbios_version", "nvmlDeviceGetVbiosVersion"),
             aliases=known.aliases if minor is None else (f"nvidia{minor}",),
         )
@@ -114,7 +133,7 @@ class Device:
             self._watches_xids = bool(watching)
         modes = self._read_modes()
         if calls.now >= self._rare_due:
-            self._rare_fields = self._rare.read(self.handle) if full else Fields()
+            self._rare_fields = (self._rare.read if full else self._rare.read_limits)(self.handle)
             # What failed is asked again at the next poll.
             self._rare_due = 0.0 if calls.failed else calls.now + self._settings.rare_interval
         fields = _copy(self._rare_fields)
@@ -184,7 +203,9 @@ class Device:
             fields.memory_controller_utilization_ratio = rates.memory / 100
         read_memory(self._calls, handle, fields)
         fields.power_watts = _scaled(get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
-        self._batch.read(handle, fields)
+        action = self._batch.read(handle, fields).get((Id.GET_GPU_RECOVERY_ACTION, 0))
+        if action is not None:
+            recovery.put(fields, dict(enumerate(recovery.ACTIONS)).get(action, ""))
         if fields.driver_energy_joules is None:
             energy = get("energy", nv.nvmlDeviceGetTotalEnergyConsumption, handle)
             fields.driver_energy_joules = _scaled(energy, 1e3)
@@ -196,14 +217,10 @@ class Device:
             fields.encoder_utilization_ratio = encoder[0] / 100
         if decoder := get("decoder load", nv.nvmlDeviceGetDecoderUtilization, handle):
             fields.decoder_utilization_ratio = decoder[0] / 100
-        temperature = self._either(
-            "temperature",
-            nv.nvmlDeviceGetTemperatureV,
-            nv.nvmlDeviceGetTemperature,
-            nv.NVML_TEMPERATURE_GPU,
-        )
+        temperature = read_temperature(self._calls, handle)
         if temperature is not None:
             fields.temperature_celsius["gpu"] = temperature
+        fields.temperature_margin_celsius = platform.thermal_margin(self._calls, handle)
         fields.fan_speed_ratio = _scaled(get("fan", nv.nvmlDeviceGetFanSpeed, handle), 100)
         limit = get("power limit", nv.nvmlDeviceGetEnforcedPowerLimit, handle)
         fields.power_limit_watts = _scaled(limit, 1e3)
@@ -214,10 +231,11 @@ class Device:
         }
         state = get("performance state", nv.nvmlDeviceGetPerformanceState, handle)
         fields.performance_state = None if state == nv.NVML_PSTATE_UNKNOWN else state
-        reasons = self._either(
+        reasons = self._calls.either(
             "throttle reasons",
             nv.nvmlDeviceGetCurrentClocksEventReasons,
             nv.nvmlDeviceGetCurrentClocksThrottleReasons,
+            handle,
         )
         if reasons is not None:
             fields.throttled = {name: bool(reasons & bit) for name, bit in _THROTTLE_BITS.items()}
@@ -225,27 +243,15 @@ class Device:
             "PCIe generation", nv.nvmlDeviceGetCurrPcieLinkGeneration, handle
         )
         fields.pcie_link_width = get("PCIe width", nv.nvmlDeviceGetCurrPcieLinkWidth, handle)
-        if not fields.nvlink_bytes and self._rare.links:
-            self._sum_link_traffic(fields, self._rare.links)
-
-    def _either(
-        self, name: str, new: Callable[..., Any], old: Callable[..., Any], *args: object
-    ) -> Any:
-        result = self._calls.get(name, new, self.handle, *args)
-        if result is None and name not in self._calls.failed:
-            return self._calls.get((name, "old"), old, self.handle, *args)
-        return result
-
-    def _sum_link_traffic(self, fields: Fields, links: int) -> None:
-        if self._traffic is None or self._traffic[0] != links:
-            batch = Batch(self._calls, "link traffic", [*field_sets.link_traffic(links)])
-            self._traffic = links, batch
-        failures = len(self._calls.failed)
-        counts = self._traffic[1].read(self.handle, fields)
-        if len(self._calls.failed) == failures:  # a sum without one link would look like a reset
-            for (field, _), count in counts.items():
-                way = "transmit" if field == nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES else "receive"
-                fields.nvlink_bytes[way] = fields.nvlink_bytes.get(way, 0) + count
+        if not self._rare.may_be_on_pcie:
+            plausible.forget_pcie_link(fields)
+        if fields.nvlink_bytes:
+            self._has_link_sum = True
+        elif (links := self._rare.links) and not self._has_link_sum:
+            if self._traffic is None or self._traffic[0] != links:
+                asked = [*field_sets.link_traffic(links)]
+                self._traffic = links, Batch(self._calls, "link traffic", asked)
+            self._traffic[1].read(handle, fields)
 
     def _read_peaks(self, fields: Fields, since: int) -> None:
         def highest(name: str, kind: int) -> Any:

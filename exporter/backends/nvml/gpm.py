@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import struct
 import threading
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import pynvml as nv
@@ -40,18 +42,26 @@ _BOARD_RATES = (
         _MIB,
     ),
 )
+# Under MIG, only GPM tells of the video and JPEG decoders: eight of each. The busiest counts.
+_VIDEO = slot(Fields.video_utilization_ratio)
+_DECODERS = tuple((metric, _VIDEO, 0.01) for metric in (*range(30, 38), *range(40, 48)))
+_OF_BOARD, _OF_INSTANCE = _RATIOS + _BOARD_RATES, _RATIOS + _DECODERS
 
 
 class _Query(threading.local):
     """The request that a thread uses for every GPU in turn. It takes 19 kB."""
 
     def __init__(self) -> None:
+        self.metrics: object = None
         self.request = nv.c_nvmlGpmMetricsGet_t()
         self.request.version = nv.NVML_GPM_METRICS_GET_VERSION
-        metrics = _RATIOS + _BOARD_RATES
-        for entry, (metric, _, _) in zip(self.request.metrics, metrics, strict=False):
-            entry.metricId = metric
-        self.entries = memoryview(self.request.metrics).cast("B")[: len(metrics) * _ENTRY.size]
+        self.entries = memoryview(self.request.metrics).cast("B")
+
+    def ask_for(self, metrics: Sequence[tuple[int, Slot, float]]) -> None:
+        if metrics is not self.metrics:
+            self.metrics, self.request.numMetrics = metrics, len(metrics)
+            for entry, (metric, _, _) in zip(self.request.metrics, metrics, strict=False):
+                entry.metricId = metric
 
 
 _query = _Query()
@@ -63,16 +73,15 @@ class Profiler:
     def __init__(self, calls: Calls, instance: int | None = None) -> None:
         self._calls = calls
         self._instance = instance
-        self._metrics = _RATIOS + _BOARD_RATES if instance is None else _RATIOS
+        self._metrics = _OF_BOARD if instance is None else _OF_INSTANCE
         self._samples: list[Any] = []
         self._sampled_at: float | None = None
         self._values: list[tuple[Slot, float]] = []
 
     def read(self, board: Handle, fields: Fields) -> None:
-        now = self._calls.now
-        if self._sampled_at is None or now - self._sampled_at >= _SHORTEST_SPAN:
+        if self._sampled_at is None or time.monotonic() - self._sampled_at >= _SHORTEST_SPAN:
             values = self._calls.get(("GPM", self._instance), self._advance, board)
-            self._sampled_at = None if values is None else now
+            self._sampled_at = None if values is None else time.monotonic()
             self._values = values or []
         for place, value in self._values:
             place.put(fields, value)
@@ -90,14 +99,16 @@ class Profiler:
             return []
         self._calls.on_answer()
         query = _query.request
-        query.numMetrics, query.sample1, query.sample2 = len(self._metrics), before, after
+        _query.ask_for(self._metrics)
+        query.sample1, query.sample2 = before, after
         nv.nvmlGpmMetricsGet(query)
         answers = zip(_ENTRY.iter_unpack(_query.entries), self._metrics, strict=False)
-        return [
+        values = [
             (place, round(value * scale, 6))
             for (status, value), (_, place, scale) in answers
             if status == nv.NVML_SUCCESS
         ]
+        return values if self._instance is None else sorted(values, key=lambda pair: pair[1])
 
     def close(self) -> None:
         while self._samples:

@@ -22,12 +22,13 @@ from exporter import text
 Handle = Any
 UNKNOWN_32 = 0xFFFFFFFF
 UNKNOWN_64 = 0xFFFFFFFFFFFFFFFF
+DOUBLE, UNSIGNED, SIGNED_64, SIGNED, UNSIGNED_16 = 0, 1, 4, 5, 6  # of nvmlValueType_t
 
 _PROCESS = struct.Struct("IQII")  # nvmlProcessInfo_t
 _PROCESS_SAMPLE = struct.Struct("IQIIII")  # nvmlProcessUtilizationSample_t
 _SAMPLE = struct.Struct("QI4x")  # nvmlSample_t; power and utilisation are unsigned int
 _ACCOUNTING = struct.Struct("IIQQQI")  # the start of nvmlAccountingStats_t
-_PID = struct.Struct("I")
+_UINT = struct.Struct("I")
 _FIELD = struct.Struct("II16xIIQ")  # nvmlFieldValue_t
 _MAX_LIST_BYTES = 1 << 24
 
@@ -78,10 +79,18 @@ def string(name: str, *handle: Handle) -> str:
     return text.decode(buffer.value).strip()
 
 
-def processes(handle: Handle, kind: str) -> list[tuple[int, int, int, int]]:
-    """List (pid, memory, GPU instance, compute instance). Both versions share one layout."""
-    name = f"nvmlDeviceGet{kind}RunningProcesses"
-    function = _function(f"{name}_v3", f"{name}_v2")
+def answer(name: str, handle: Handle, layout: struct.Struct, version: int = 0) -> tuple[Any, ...]:
+    """Have the driver fill in a struct. One with a `version` begins with that and its size."""
+    buffer = ctypes.create_string_buffer(layout.size)
+    if version:
+        _UINT.pack_into(buffer, 0, layout.size | version << 24)
+    _check(_function(name)(handle, buffer))
+    return layout.unpack(buffer)
+
+
+def processes(handle: Handle, kind: str, suffixes: Sequence[str]) -> list[tuple[int, ...]]:
+    """List (pid, memory, GPU instance, compute instance)."""
+    function = _function(*[f"nvmlDeviceGet{kind}RunningProcesses{suffix}" for suffix in suffixes])
     return list(
         _PROCESS.iter_unpack(_list(_PROCESS, lambda count, out: function(handle, count, out)))
     )
@@ -107,7 +116,7 @@ def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
 def accounting_pids(handle: Handle) -> bytes:
     """The pids as packed unsigned ints."""
     function = _function("nvmlDeviceGetAccountingPids")
-    return _list(_PID, lambda count, out: function(handle, count, out))
+    return _list(_UINT, lambda count, out: function(handle, count, out))
 
 
 def accounting_stats(handle: Handle, pid: int) -> tuple[int, ...] | None:
@@ -133,17 +142,14 @@ def field_values(handle: Handle, request: bytes) -> list[tuple[int, int, int, in
     return list(_FIELD.iter_unpack(entries))
 
 
-def as_number(value_type: int, bits: int) -> float:
-    """Read the member of an nvmlValue_t that its type names."""
-    if value_type == nv.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG:
+def as_number(value_type: int, bits: int) -> float | None:
+    """Read the member of an nvmlValue_t that its type names. None for 32 bits that are all ones."""
+    if value_type == UNSIGNED:
+        return None if bits & UNKNOWN_32 == UNKNOWN_32 else bits & UNKNOWN_32
+    code = {DOUBLE: "d", SIGNED_64: "q", SIGNED: "i", UNSIGNED_16: "H"}.get(value_type)
+    # Some drivers leave the type of a counter unset, which reads as a double. No measured double
+    # has an exponent of all zeros or all ones.
+    if code is None or (code == "d" and bits >> 52 & 0x7FF in (0, 0x7FF)):
         return bits
-    if value_type == nv.NVML_VALUE_TYPE_UNSIGNED_INT:
-        return bits & 0xFFFFFFFF
-    code = {
-        nv.NVML_VALUE_TYPE_DOUBLE: "d",
-        nv.NVML_VALUE_TYPE_SIGNED_LONG_LONG: "q",
-        nv.NVML_VALUE_TYPE_SIGNED_INT: "i",
-        nv.NVML_VALUE_TYPE_UNSIGNED_SHORT: "H",
-    }.get(value_type, "Q")
     number: float = struct.unpack_from(code, struct.pack("Q", bits))[0]
     return number

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from exporter.backends.base import MAX_PID, Link
-from exporter.backends.nvml import native
+from exporter.backends.nvml import native, versions
 from exporter.backends.nvml.accounting import Records
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.mig import Slice
@@ -27,6 +27,7 @@ class Processes:
         self._new_records = partial(Records, min(timeout / 6, 0.5), link.progress)
         self._records = self._new_records()
         self._records_were_erased = False
+        self.list_suffixes = versions.process_list_suffixes(())
 
     def read(
         self, board: Handle, slices: Sequence[Slice] | None, since: int, fields: Fields
@@ -39,7 +40,7 @@ class Processes:
         for scope, instance, handle in [Slice("", "", board)] if slices is None else slices:
             for kind, symbol, name in _LISTS:
                 key = (name, scope)
-                rows = self._calls.get(key, native.processes, handle, symbol)
+                rows = self._calls.get(key, native.processes, handle, symbol, self.list_suffixes)
                 if rows is None and (kind == "compute" or key in self._calls.failed):
                     if self._calls.was_denied(key):
                         self._link.problem(
@@ -48,19 +49,15 @@ class Processes:
                     return
                 # The driver charges the work of MPS clients to their server.
                 told = None if kind == "mps" else rates
-                found += [
-                    RunningProcess(
-                        pid,
-                        kind,
-                        instance,
-                        None if memory == UNKNOWN_64 else memory,
-                        None if told is None else told.get(pid, 0.0),
-                        live.get(pid),
+                otherwise = (None, None) if told is None else (0.0, 0.0)
+                for pid, memory, _, _ in rows or ():
+                    kernels, video = told.get(pid, otherwise) if told else otherwise
+                    size = None if memory == UNKNOWN_64 else memory
+                    found.append(
+                        RunningProcess(pid, kind, instance, size, kernels, live.get(pid), "", video)
                     )
-                    for pid, memory, _, _ in rows or ()
-                ]
         listed = {process.pid for process in found}
-        unlisted = {pid: rate for pid, rate in (rates or {}).items() if pid not in listed}
+        unlisted = {pid: rate for pid, (rate, _) in (rates or {}).items() if pid not in listed}
         fields.processes, fields.unlisted_utilization = tuple(found), unlisted
 
     def take_ended(self, fields: Fields) -> None:
@@ -76,12 +73,15 @@ class Processes:
         live = self._calls.get("accounting records", self._records.read, board) if enabled else None
         return live or {}
 
-    def _utilization(self, board: Handle, since: int) -> dict[int, float] | None:
+    def _utilization(self, board: Handle, since: int) -> dict[int, tuple[float, float]] | None:
+        """By pid: the share of time in which its kernels ran, and that of its video engines."""
         samples = self._calls.get("process utilisation", native.process_samples, board, since)
         if samples is None:
             return None
-        by_pid: dict[int, list[int]] = {}
-        for pid, timestamp, percent, _, _, _ in samples:
+        sums: dict[int, tuple[int, int, int]] = {}
+        for pid, timestamp, percent, _, encoder, decoder in samples:
             if timestamp > since and 0 < pid <= MAX_PID and percent <= 100:
-                by_pid.setdefault(pid, []).append(percent)
-        return {pid: sum(values) / len(values) / 100 for pid, values in by_pid.items()}
+                count, kernels, video = sums.get(pid, (0, 0, 0))
+                busiest = max(encoder * (encoder <= 100), decoder * (decoder <= 100))
+                sums[pid] = count + 1, kernels + percent, video + busiest
+        return {pid: (k / count / 100, v / count / 100) for pid, (count, k, v) in sums.items()}
