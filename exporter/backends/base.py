@@ -32,6 +32,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     seed: int = 1
 
     @property
+    def pause_of_live(self) -> float:
+        """The age from which a poll renews the live readings that no counter depends on.
+
+        They are renewed within 5 s, and before they would be withdrawn. Whoever polls more than
+        once a second wants every reading that often.
+        """
+        return min(5.0, self.timeout + 2) - 0.9 * self.interval if self.interval >= 1 else 0.0
+
+    @property
     def rare_interval(self) -> float:
         """Time between reads of what seldom changes: identity, limits, modes and link health."""
         return min(15.0, 15 * self.interval)

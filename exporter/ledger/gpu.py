@@ -14,7 +14,7 @@ from exporter.ledger.energy import Energy
 from exporter.ledger.processes import ProcessBook
 from exporter.ledger.workloads import Step, WorkloadBook, units
 from exporter.model.ownership import Allocation, Owner, Ownership
-from exporter.model.readings import Fault, Identity, MigInstance, Reading, Values
+from exporter.model.readings import PACED, Fault, Identity, MigInstance, Reading, Values
 from exporter.model.snapshot import Gpu
 
 
@@ -48,6 +48,8 @@ class GpuBook:
         self._is_fresh = False
         self._fresh_until = 0.0
         """Its readings are served until then."""
+        self._paced_until: float | None = None
+        """The same for those that a backend reads less often. None once they are withdrawn."""
         self._awaited_until = 0.0
         """A reading that comes before then continues the last, and the time between is booked."""
         self._excused_until = 0.0
@@ -76,6 +78,7 @@ class GpuBook:
         self.up, self._fault, self._reading = True, None, reading
         self._is_fresh = True
         self._fresh_until = self._awaited_until = reading.time + valid_for
+        self._paced_until = (reading.paced_time or reading.time) + valid_for
         self._sees_all_pids = ownership.sees_all_pids
         self._derived.advance(reading, before, elapsed, rules.peak_window)
         departed = self._processes.advance(
@@ -150,12 +153,14 @@ class GpuBook:
     def withdraw_stale(self, now: float) -> float:
         """Withdraw what is too old, and return when that will next happen."""
         self._is_fresh &= now < self._fresh_until
+        if self._paced_until is not None and now >= self._paced_until:
+            self._paced_until = None
         up_until = max(self._awaited_until, self._excused_until)
         if self.up and now >= up_until:
             self.up, self._fault = False, Fault("timeout", "its last reading is too old")
         if not self.up:
             return math.inf
-        return self._fresh_until if self._is_fresh else up_until
+        return (self._paced_until or self._fresh_until) if self._is_fresh else up_until
 
     def has_answered(self, since: float) -> bool:
         return self.up is False or bool(self.up and self._reading and self._reading.time >= since)
@@ -177,6 +182,8 @@ class GpuBook:
             names = Values.__struct_fields__ if is_fresh else COUNTERS
             derived = self._derived.values
             fields = {name: derived.get(name, getattr(reading, name)) for name in names}
+            for name in PACED if self._paced_until is None else ():
+                fields.pop(name, None)
             if self._energy.fault:
                 fields["driver_energy_joules"] = None
         if self._fault and self._fault.reason == "reset_required":

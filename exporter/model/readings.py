@@ -195,6 +195,8 @@ class Fields(Values, kw_only=True):
 
     time: float = 0.0
     """On the monotonic clock, which all processes of a host share. By default, the read's end."""
+    paced_time: float = 0.0
+    """When those in `PACED` were read, if that may have been at an earlier poll."""
     power_max_watts: Watts | None = None
     """The highest limit that the board can be given."""
     # The ledger sums these over the links. Each is by the metric's label, and then by link.
@@ -213,6 +215,29 @@ class Fields(Values, kw_only=True):
     """The driver has records that are still to be read."""
     watches_xids: bool = False
     partition: Partition | None = None
+
+
+PACED = (
+    "encoder_utilization_ratio",
+    "decoder_utilization_ratio",
+    "temperature_celsius",
+    "temperature_margin_celsius",
+    "fan_speed_ratio",
+    "power_limit_watts",
+    "clock_hertz",
+    "performance_state",
+    "throttled",
+    "pcie_link_generation",
+    "pcie_link_width",
+    "pcie_bytes_per_second",
+    "nvlink_bytes_per_second",
+    "graphics_active_ratio",
+    "sm_active_ratio",
+    "sm_occupancy_ratio",
+    "tensor_active_ratio",
+    "memory_bandwidth_ratio",
+    "pipe_active_ratio",
+)
 
 
 class Reading(Fields, frozen=True, kw_only=True):  # type: ignore[misc]

@@ -14,7 +14,12 @@ def is_numeric(hint):
 
 @pytest.mark.parametrize(
     ("struct", "exempt"),
-    [(Fields, {"time"}), (MigInstance, set()), (Accounting, {"pid"}), (Partition, {"count"})],
+    [
+        (Fields, {"time", "paced_time"}),
+        (MigInstance, set()),
+        (Accounting, {"pid"}),
+        (Partition, {"count"}),
+    ],
 )
 def test_every_number_has_a_range(struct, exempt):
     numeric = {name for name, hint in typing.get_type_hints(struct).items() if is_numeric(hint)}

@@ -144,3 +144,11 @@ def test_no_history_makes_our_counters_fall_or_outrun_the_card(first_seed):
             ):
                 assert new - old <= limit * (now - first[0] + late) * (1 + 1e-9), seed
             before = ours
+
+
+def test_a_reading_from_an_earlier_poll_is_withdrawn_at_its_own_age():
+    books = Books()
+    books.read(14, paced_time=10, clock_hertz={"sm": 1e9}, power_watts=70)
+    assert books.ledger.withdraw_stale(24.9) == 25 and books.gpu.clock_hertz
+    assert books.ledger.withdraw_stale(25) == 29
+    assert (books.gpu.clock_hertz, books.gpu.power_watts) == ({}, 70)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+from exporter.backends.base import Settings
 from exporter.backends.nvml import native
 from exporter.backends.nvml.native import UNKNOWN_32, UNKNOWN_64, Handle
 from exporter.model.readings import Accounting
 
 _LIVE_RECORD_SECONDS = 15.0
-"""How long a running process's record serves, when there is no time to read it at every poll."""
+"""How long a running process's record serves."""
 
 
 class Records:
@@ -19,12 +20,14 @@ class Records:
     The driver keeps one ended record for each pid. A pid that ends again moves to the back of
     the ended ones, and while it lives again it is listed twice and its old record hides it.
 
-    Each record takes a call. A poll spends at most `budget` seconds on them, and the next one
+    Each record takes a call. A poll spends at most half a second on them, and the next one
     goes on from there, so that a full buffer cannot hold up a GPU's readings.
     """
 
-    def __init__(self, budget: float, on_answer: Callable[[], None]) -> None:
-        self._budget = budget
+    def __init__(self, settings: Settings, on_answer: Callable[[], None]) -> None:
+        self._budget = min(settings.timeout / 6, 0.5)
+        is_paced = settings.pause_of_live > 0
+        self._renew_after = _LIVE_RECORD_SECONDS - 1.5 * settings.interval if is_paced else 0.0
         self._on_answer = on_answer
         self._listed = b""
         self._ended: dict[int, int] = {}  # pid: its position in the list
@@ -37,8 +40,11 @@ class Records:
         self._new: list[Accounting] = []
         self._handed_over_backlog = False
 
-    def read(self, handle: Handle) -> dict[int, Accounting]:
-        """Return the live records by pid, and keep those that have ended for `take_ended`."""
+    def read(self, handle: Handle, running: Collection[int]) -> dict[int, Accounting]:
+        """Return the live records by pid, and keep those that have ended for `take_ended`.
+
+        `running` has the pids that the last poll listed.
+        """
         listed = native.accounting_pids(handle)
         pids = memoryview(listed).cast("I")
         if listed != self._listed:
@@ -48,7 +54,7 @@ class Records:
             self._backlog = set(self._unread)
         began, first_new = time.monotonic(), len(self._new)
         try:
-            self._read_records(handle, began, self._backlog)
+            self._read_records(handle, began, self._backlog, running)
         finally:
             if new := self._new[first_new:]:
                 positions = _first_positions(pids.tolist())
@@ -57,10 +63,13 @@ class Records:
         oldest = began - _LIVE_RECORD_SECONDS
         return {pid: record for pid, (read_at, record) in self._live.items() if read_at > oldest}
 
-    def _read_records(self, handle: Handle, began: float, backlog: set[int]) -> None:
+    def _read_records(
+        self, handle: Handle, began: float, backlog: set[int], running: Collection[int]
+    ) -> None:
         """First those that were never read, in the list's order; then the longest unread."""
-        live = self._live
-        for pid in [*(pid for pid in self._unread if pid not in live), *live]:
+        live, old = self._live, began - self._renew_after
+        due = [pid for pid, (read_at, _) in live.items() if read_at <= old or pid not in running]
+        for pid in [*(pid for pid in self._unread if pid not in live), *due]:
             record = _record(handle, pid)
             self._on_answer()
             backlog.discard(pid)

@@ -9,8 +9,9 @@ import pynvml as nv
 from exporter.backends.base import Backend, DevicesChanged, Link, Request, Settings
 from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import backend_error, fatal_error
-from exporter.backends.nvml.device import Device, Driver
+from exporter.backends.nvml.device import Device
 from exporter.backends.nvml.events import XidWatcher, address
+from exporter.backends.nvml.identity import Driver
 from exporter.linux import list_folder
 from exporter.model.readings import Fields, Identity
 
@@ -47,6 +48,11 @@ class Nvml(Backend):
         return range(min(count, 256))
 
     def identify(self, index: int) -> Identity:
+        if index not in self._devices or self._devices[index].is_due_in_full:
+            self._find(index)
+        return self._devices[index].identify(self._driver)
+
+    def _find(self, index: int) -> None:
         try:
             handle = nv.nvmlDeviceGetHandleByIndex(index)
         except nv.NVMLError as error:
@@ -55,7 +61,6 @@ class Nvml(Backend):
             self._devices[index] = Device(handle, index, self.settings, self.link, self._xids)
         elif address(self._devices[index].handle) != address(handle):
             raise DevicesChanged
-        return self._devices[index].identify(self._driver)
 
     def read(self, index: int) -> Fields:
         return self._devices[index].read()

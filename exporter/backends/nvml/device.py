@@ -1,58 +1,36 @@
-"""One poll of one GPU."""
+"""One poll of one GPU.
+
+Each call takes a lock in the driver that the jobs' own calls need. So there are three paces: every
+poll for what the ledger and the peaks need, every few seconds for the other live readings, and
+`Settings.rare_interval` for what seldom changes.
+"""
 
 from __future__ import annotations
 
+import math
 import time
-from typing import Any, NamedTuple
 
 import pynvml as nv
 from msgspec.structs import replace
 
 from exporter.backends import plausible, recovery
-from exporter.backends.base import (
-    ACCOUNTING_DENIED,
-    Link,
-    Settings,
-    pci_address,
-)
+from exporter.backends.base import ACCOUNTING_DENIED, Link, Settings
 from exporter.backends.nvml import fields as field_sets
-from exporter.backends.nvml import native, platform, versions
+from exporter.backends.nvml import native, sensors, versions
 from exporter.backends.nvml.calls import Calls, describe, fatal_error, name_of
 from exporter.backends.nvml.events import XidWatcher
 from exporter.backends.nvml.fields import Batch
 from exporter.backends.nvml.gpm import Profiler
-from exporter.backends.nvml.memory import read_memory
+from exporter.backends.nvml.identity import Driver, read_identity
 from exporter.backends.nvml.mig import Mig, Slice
 from exporter.backends.nvml.processes import Processes
-from exporter.backends.nvml.rare import CLOCKS, Rare, read_temperature
+from exporter.backends.nvml.rare import Rare
 from exporter.backends.nvml.versions import Id
+from exporter.backends.slots import merged
 from exporter.model.readings import Fields, Identity
 
-_THROTTLE_BITS = {
-    "power_cap": nv.nvmlClocksEventReasonSwPowerCap,
-    "hw_slowdown": nv.nvmlClocksEventReasonHwSlowdown,
-    "sw_thermal": nv.nvmlClocksEventReasonSwThermalSlowdown,
-    "hw_thermal": nv.nvmlClocksEventReasonHwThermalSlowdown,
-    "power_brake": nv.nvmlClocksEventReasonHwPowerBrakeSlowdown,
-    "sync_boost": nv.nvmlClocksEventReasonSyncBoost,
-}
-_LABELLED = [name for name in Fields.__struct_fields__ if getattr(Fields(), name) == {}]
 _SAMPLE_PERIOD = 1.0  # the driver samples process utilisation at least this often
-
-
-class Driver(NamedTuple):
-    version: str = ""
-    cuda_version: str = ""
-
-
-def _scaled(value: float | None, divisor: float) -> float | None:
-    return None if value is None else value / divisor
-
-
-def _copy(fields: Fields) -> Fields:
-    """A copy that can be given more labels without changing the original."""
-    labelled = {name: dict(getattr(fields, name)) for name in _LABELLED}
-    return replace(fields, **labelled)
+_ACTIONS = dict(enumerate(recovery.ACTIONS))
 
 
 class Device:
@@ -72,86 +50,46 @@ class Device:
         self._has_link_sum = False
         self._profiler = Profiler(calls)
         self._mig = Mig(calls)
-        self._processes = Processes(calls, link, settings.timeout)
+        self._processes = Processes(calls, link, settings)
         self._identity: Identity | None = None
         self._rare_fields = Fields()
         self._rare_due = 0.0
+        self._paced_fields = Fields()
+        """With the rare ones."""
+        self._paced_due = -math.inf
+        self._throttled_seconds: dict[str, float] = {}
+        self._rising: list[str] = []
         self._last_read: float | None = None
         self._mig_enabled: bool | None = None
         self._has_gpm: bool | None = None
         self._watches_xids = False
 
+    @property
+    def is_due_in_full(self) -> bool:
+        return time.monotonic() >= self._paced_due
+
     def identify(self, driver: Driver) -> Identity:
         """Start a poll."""
-        self._calls.begin_poll(time.monotonic())
+        calls = self._calls
+        calls.begin_poll(time.monotonic())
         if driver != self._driver:
             self._driver, self._rare_due = driver, 0.0
             version = versions.parse(driver.version)
             self._processes.list_suffixes = versions.process_list_suffixes(version)
             if not self._settings.usage_only:
-                self._batch = Batch(self._calls, "field values", field_sets.every_poll(version))
-        if self._identity is None or self._calls.now >= self._rare_due:
-            self._identity = self._read_identity(driver)
+                self._batch = Batch(calls, "field values", field_sets.every_poll(version))
+        if self._identity is None or calls.now >= self._rare_due:
+            self._identity = read_identity(calls, self.handle, self._index, driver, self._identity)
         return self._identity
 
-    def _read_identity(self, driver: Driver) -> Identity:
-        get, handle = self._calls.get, self.handle
-        uuid = get("UUID", native.string, "nvmlDeviceGetUUID", handle)
-        if "UUID" in self._calls.failed and self._identity is None:
-            raise fatal_error(self._calls.failed["UUID"], "UUID")
-        known = self._identity
-        if known is None or uuid not in (None, known.uuid):
-            known = Identity(index=self._index, uuid=uuid or "")
-
-        def text(name: str, symbol: str) -> str:
-            return getattr(known, name) or get(name, native.string, symbol, handle) or ""
-
-        pci = None if known.pci_bus_id else get("PCI address", nv.nvmlDeviceGetPciInfo, handle)
-        minor = None if known.aliases else get("minor number", nv.nvmlDeviceGetMinorNumber, handle)
-        rack, tray = known.rack, known.tray
-        if not rack:
-            rack, tray = platform.rack_and_tray(self._calls, handle)
-        return Identity(
-            index=self._index,
-            uuid=known.uuid,
-            vendor="nvidia",
-            model=text("model", "nvmlDeviceGetName"),
-            serial=text("serial", "nvmlDeviceGetSerial"),
-            pci_bus_id=known.pci_bus_id if pci is None else pci_address(pci.busId),
-            driver_version=driver.version,
-            cuda_version=driver.cuda_version,
-            rack=rack,
-            tray=tray,
-            vbios_version=text("vbios_version", "nvmlDeviceGetVbiosVersion"),
-            aliases=known.aliases if minor is None else (f"nvidia{minor}",),
-        )
-
     def read(self) -> Fields:
-        calls, full = self._calls, not self._settings.usage_only
-        if full and not self._watches_xids:
-            watching = calls.get("XID events", self._xids.watch, self.handle, self._index)
-            self._watches_xids = bool(watching)
-        modes = self._read_modes()
-        if calls.now >= self._rare_due:
-            self._rare_fields = (self._rare.read if full else self._rare.read_limits)(self.handle)
-            # What failed is asked again at the next poll.
-            self._rare_due = 0.0 if calls.failed else calls.now + self._settings.rare_interval
-        fields = _copy(self._rare_fields)
-        fields.watches_xids = self._watches_xids and self._xids.works
-        fields.mode_enabled |= modes
-        if self._settings.enable_accounting:
-            self._enable_accounting(fields.mode_enabled)
-
-        # The driver stamps samples with the wall clock. Counting back from now survives a jump.
-        elapsed = calls.now - self._last_read if self._last_read else self._settings.interval
-        wall = time.time()
-        self._read_usage(fields)
-        if full:
-            self._read_state(fields)
-            self._read_peaks(fields, int((wall - elapsed - 0.05) * 1e6))
-        since = int((wall - max(elapsed, _SAMPLE_PERIOD)) * 1e6)
-        self._read_tenants(fields, since)
-
+        calls = self._calls
+        in_full = calls.now >= min(self._paced_due, self._rare_due) or bool(self._mig_enabled)
+        due, self._paced_due = self._paced_due, -math.inf  # in case this raises
+        fields = self._read(in_full)
+        if calls.failed and not in_full:  # a mode may have changed since it was read
+            calls.failed.clear()
+            fields, in_full = self._read(True), True
         vitals = fields.utilization_ratio, fields.memory_total_bytes, fields.power_watts
         if calls.failed and all(value is None for value in vitals):
             key, status = next(iter(calls.failed.items()))
@@ -159,12 +97,67 @@ class Device:
         for key, status in calls.failed.items():
             subject = f"GPU {self._index} {name_of(key)}"
             self._link.problem(subject, "failed", f"{subject}: {describe(status)}")
+        # What failed is asked again at the next poll, and GPM's first figure takes two samples.
+        if not calls.failed and self._last_read:
+            self._paced_due = calls.now + self._settings.pause_of_live if in_full else due
         self._last_read = calls.now
         self._processes.take_ended(fields)
         return fields
 
+    def _read(self, in_full: bool) -> Fields:
+        calls, handle, only_usage = self._calls, self.handle, self._settings.usage_only
+        if in_full:
+            self._read_paced()
+        paced = self._paced_fields
+        fields = replace(paced, temperature_celsius=dict(paced.temperature_celsius))
+        for name in field_sets.LABELLED:
+            setattr(fields, name, {})
+        fields.watches_xids = self._watches_xids and self._xids.works
+
+        # The driver stamps samples with the wall clock. Counting back from now survives a jump.
+        elapsed = calls.now - self._last_read if self._last_read else self._settings.interval
+        wall = time.time()
+        sensors.read_usage(calls, handle, fields)
+        self._read_counters(fields)
+        fields.time = time.monotonic()
+        if not only_usage:
+            self._read_link_traffic(fields)
+            self._read_throttling(fields, in_full)
+            sensors.read_peaks(calls, handle, fields, int((wall - elapsed - 0.05) * 1e6))
+            has_video = paced.encoder_utilization_ratio or paced.decoder_utilization_ratio
+            if not in_full and (has_video or not self._processes.knows_utilization):
+                sensors.read_video(calls, handle, fields)
+        self._read_tenants(fields, int((wall - max(elapsed, _SAMPLE_PERIOD)) * 1e6), in_full)
+        return fields
+
+    def _read_paced(self) -> None:
+        calls, handle, only_usage = self._calls, self.handle, self._settings.usage_only
+        if not (only_usage or self._watches_xids):
+            watching = calls.get("XID events", self._xids.watch, handle, self._index)
+            self._watches_xids = bool(watching)
+        fields = Fields(paced_time=calls.now, mode_enabled=self._read_modes())
+        if calls.now >= self._rare_due:
+            self._rare_fields = (self._rare.read_limits if only_usage else self._rare.read)(handle)
+            rest = self._settings.rare_interval - self._settings.interval / 2  # polls jitter
+            self._rare_due = 0.0 if calls.failed else calls.now + rest
+        if self._has_gpm is None:
+            support = calls.get("GPM support", nv.nvmlGpmQueryDeviceSupport, handle)
+            self._has_gpm = None if support is None else bool(support.isSupportedDevice)
+        if not only_usage:
+            sensors.read_state(calls, handle, fields)
+            sensors.read_video(calls, handle, fields)
+            if self._has_gpm:
+                self._profiler.read(handle, fields)
+        fields = self._paced_fields = merged(self._rare_fields, fields)
+        if not self._rare.may_be_on_pcie:
+            plausible.forget_pcie_link(fields)
+        if self._mig_enabled:
+            fields.mode_enabled["mig"] = True
+        if self._settings.enable_accounting:
+            self._enable_accounting(fields.mode_enabled)
+
     def _read_modes(self) -> dict[str, bool]:
-        """These two decide what else is asked, so they are read at every poll."""
+        """These two decide what else is asked."""
         modes = {}
         mig = self._calls.get("MIG mode", nv.nvmlDeviceGetMigMode, self.handle)
         if mig is not None:
@@ -195,81 +188,34 @@ class Device:
             elif self._calls.is_due(key):
                 self._rare_due = 0.0
 
-    def _read_usage(self, fields: Fields) -> None:
-        get, handle = self._calls.get, self.handle
-        rates = get("utilisation", nv.nvmlDeviceGetUtilizationRates, handle)
-        if rates is not None:
-            fields.utilization_ratio = rates.gpu / 100
-            fields.memory_controller_utilization_ratio = rates.memory / 100
-        read_memory(self._calls, handle, fields)
-        fields.power_watts = _scaled(get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
-        action = self._batch.read(handle, fields).get((Id.GET_GPU_RECOVERY_ACTION, 0))
+    def _read_counters(self, fields: Fields) -> None:
+        action = self._batch.read(self.handle, fields).get((Id.GET_GPU_RECOVERY_ACTION, 0))
         if action is not None:
-            recovery.put(fields, dict(enumerate(recovery.ACTIONS)).get(action, ""))
+            recovery.put(fields, _ACTIONS.get(action, ""))
         if fields.driver_energy_joules is None:
-            energy = get("energy", nv.nvmlDeviceGetTotalEnergyConsumption, handle)
-            fields.driver_energy_joules = _scaled(energy, 1e3)
-        fields.time = time.monotonic()
+            energy = self._calls.get("energy", nv.nvmlDeviceGetTotalEnergyConsumption, self.handle)
+            fields.driver_energy_joules = sensors.scaled(energy, 1e3)
 
-    def _read_state(self, fields: Fields) -> None:
-        get, handle = self._calls.get, self.handle
-        if encoder := get("encoder load", nv.nvmlDeviceGetEncoderUtilization, handle):
-            fields.encoder_utilization_ratio = encoder[0] / 100
-        if decoder := get("decoder load", nv.nvmlDeviceGetDecoderUtilization, handle):
-            fields.decoder_utilization_ratio = decoder[0] / 100
-        temperature = read_temperature(self._calls, handle)
-        if temperature is not None:
-            fields.temperature_celsius["gpu"] = temperature
-        fields.temperature_margin_celsius = platform.thermal_margin(self._calls, handle)
-        fields.fan_speed_ratio = _scaled(get("fan", nv.nvmlDeviceGetFanSpeed, handle), 100)
-        limit = get("power limit", nv.nvmlDeviceGetEnforcedPowerLimit, handle)
-        fields.power_limit_watts = _scaled(limit, 1e3)
-        fields.clock_hertz = {
-            name: mhz * 1e6
-            for name, clock in CLOCKS.items()
-            if (mhz := get(("clock", name), nv.nvmlDeviceGetClockInfo, handle, clock)) is not None
-        }
-        state = get("performance state", nv.nvmlDeviceGetPerformanceState, handle)
-        fields.performance_state = None if state == nv.NVML_PSTATE_UNKNOWN else state
-        reasons = self._calls.either(
-            "throttle reasons",
-            nv.nvmlDeviceGetCurrentClocksEventReasons,
-            nv.nvmlDeviceGetCurrentClocksThrottleReasons,
-            handle,
-        )
-        if reasons is not None:
-            fields.throttled = {name: bool(reasons & bit) for name, bit in _THROTTLE_BITS.items()}
-        fields.pcie_link_generation = get(
-            "PCIe generation", nv.nvmlDeviceGetCurrPcieLinkGeneration, handle
-        )
-        fields.pcie_link_width = get("PCIe width", nv.nvmlDeviceGetCurrPcieLinkWidth, handle)
-        if not self._rare.may_be_on_pcie:
-            plausible.forget_pcie_link(fields)
-        if fields.nvlink_bytes:
-            self._has_link_sum = True
-        elif (links := self._rare.links) and not self._has_link_sum:
+    def _read_link_traffic(self, fields: Fields) -> None:
+        self._has_link_sum |= bool(fields.nvlink_bytes)
+        if (links := self._rare.links) and not self._has_link_sum:
             if self._traffic is None or self._traffic[0] != links:
                 asked = [*field_sets.link_traffic(links)]
                 self._traffic = links, Batch(self._calls, "link traffic", asked)
-            self._traffic[1].read(handle, fields)
+            self._traffic[1].read(self.handle, fields)
 
-    def _read_peaks(self, fields: Fields, since: int) -> None:
-        def highest(name: str, kind: int) -> Any:
-            return self._calls.get(name, native.highest_sample, self.handle, kind, since)
+    def _read_throttling(self, fields: Fields, in_full: bool) -> None:
+        """Where the driver has a counter for the reasons, that shows when the flags change."""
+        before, now = self._throttled_seconds, fields.throttled_seconds
+        rising = [reason for reason, seconds in now.items() if seconds != before.get(reason)]
+        if in_full or rising != self._rising or "power_brake" not in now:
+            flags = sensors.throttle_reasons(self._calls, self.handle)
+            fields.throttled = self._paced_fields.throttled = flags
+        self._throttled_seconds, self._rising = now, rising
 
-        fields.power_peak_watts = _scaled(highest("power peak", nv.NVML_TOTAL_POWER_SAMPLES), 1e3)
-        load = highest("utilisation peak", nv.NVML_GPU_UTILIZATION_SAMPLES)
-        fields.utilization_peak_ratio = _scaled(load, 100)
-
-    def _read_tenants(self, fields: Fields, since: int) -> None:
-        if self._has_gpm is None:
-            support = self._calls.get("GPM support", nv.nvmlGpmQueryDeviceSupport, self.handle)
-            self._has_gpm = None if support is None else bool(support.isSupportedDevice)
-        if self._has_gpm and not self._settings.usage_only:
-            self._profiler.read(self.handle, fields)
+    def _read_tenants(self, fields: Fields, since: int, in_full: bool) -> None:
         slices: list[Slice] | None = None
         if self._mig_enabled:
-            fields.mode_enabled["mig"] = True
             layout = self._mig.read(self.handle, profile=bool(self._has_gpm))
             if layout is None:
                 if self._calls.was_denied("MIG layout"):
@@ -277,4 +223,4 @@ class Device:
                     self._link.problem("MIG", "denied", message)
                 return
             fields.mig_instances, slices = tuple(layout[0]), layout[1]
-        self._processes.read(self.handle, slices, since, fields)
+        self._processes.read(self.handle, slices, since, fields, in_full)

@@ -72,6 +72,9 @@ _EVERY_POLL = (
     _throttled(Id.PERF_POLICY_SYNC_BOOST, "sync_boost"),
 )
 
+LABELLED = ("throttled_seconds", "pcie_bytes", "nvlink_bytes", "nvlink_bytes_by_link")
+"""The dicts that each poll fills anew."""
+
 RARE = (
     Field(Id.ECC_SBE_VOL_TOTAL, slot(Fields.ecc_errors, "corrected")),
     Field(Id.ECC_DBE_VOL_TOTAL, slot(Fields.ecc_errors, "uncorrected")),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from exporter.backends.base import MAX_PID, Link
+from exporter.backends.base import MAX_PID, Link, Settings
 from exporter.backends.nvml import native, versions
 from exporter.backends.nvml.accounting import Records
 from exporter.backends.nvml.calls import Calls
@@ -21,26 +21,39 @@ _LISTS = (
 
 
 class Processes:
-    def __init__(self, calls: Calls, link: Link, timeout: float) -> None:
+    def __init__(self, calls: Calls, link: Link, settings: Settings) -> None:
         self._calls = calls
         self._link = link
-        self._new_records = partial(Records, min(timeout / 6, 0.5), link.progress)
+        self._new_records = partial(Records, settings, link.progress)
         self._records = self._new_records()
         self._records_were_erased = False
+        self._listed: set[int] = set()
+        self._empty: set[tuple[str, str]] = set()
+        """The graphics and MPS lists that had nobody on them."""
+        self.knows_utilization = False
         self.list_suffixes = versions.process_list_suffixes(())
 
     def read(
-        self, board: Handle, slices: Sequence[Slice] | None, since: int, fields: Fields
+        self,
+        board: Handle,
+        slices: Sequence[Slice] | None,
+        since: int,
+        fields: Fields,
+        in_full: bool,
     ) -> None:
         """`slices` is None without MIG. Utilisation covers the time from `since`, in epoch us."""
         # Records come first: one that has ended cannot then be in the lists as a live process.
         live = self._read_records(board, fields.mode_enabled.get("accounting"))
         rates = self._utilization(board, since) if slices is None else None
+        self.knows_utilization = rates is not None
         found: list[RunningProcess] = []
         for scope, instance, handle in [Slice("", "", board)] if slices is None else slices:
             for kind, symbol, name in _LISTS:
                 key = (name, scope)
+                if kind != "compute" and key in self._empty and not in_full:
+                    continue
                 rows = self._calls.get(key, native.processes, handle, symbol, self.list_suffixes)
+                (self._empty.discard if rows else self._empty.add)(key)
                 if rows is None and (kind == "compute" or key in self._calls.failed):
                     if self._calls.was_denied(key):
                         self._link.problem(
@@ -56,7 +69,11 @@ class Processes:
                     found.append(
                         RunningProcess(pid, kind, instance, size, kernels, live.get(pid), "", video)
                     )
-        listed = {process.pid for process in found}
+                if kind == "compute" and not in_full:
+                    # Work by a pid that is not on this list calls for the other two.
+                    strangers = (rates or {}).keys() - self._listed - {p.pid for p in found}
+                    in_full = bool(strangers)
+        listed = self._listed = {process.pid for process in found}
         unlisted = {pid: rate for pid, (rate, _) in (rates or {}).items() if pid not in listed}
         fields.processes, fields.unlisted_utilization = tuple(found), unlisted
 
@@ -70,8 +87,9 @@ class Processes:
         self._records_were_erased = enabled is False  # as turning the mode off does
         if self._records_were_erased:
             self._records = self._new_records()
-        live = self._calls.get("accounting records", self._records.read, board) if enabled else None
-        return live or {}
+        if not enabled:
+            return {}
+        return self._calls.get("accounting records", self._records.read, board, self._listed) or {}
 
     def _utilization(self, board: Handle, since: int) -> dict[int, tuple[float, float]] | None:
         """By pid: the share of time in which its kernels ran, and that of its video engines."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pynvml as nv
 
 from exporter.backends.nvml import fields as field_sets
-from exporter.backends.nvml import platform
+from exporter.backends.nvml import platform, sensors
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.fields import Batch, Loose
 from exporter.backends.nvml.native import Handle
@@ -13,12 +13,6 @@ from exporter.backends.nvml.versions import Id
 from exporter.backends.slots import slot
 from exporter.model.readings import Fields
 
-CLOCKS = {
-    "graphics": nv.NVML_CLOCK_GRAPHICS,
-    "sm": nv.NVML_CLOCK_SM,
-    "memory": nv.NVML_CLOCK_MEM,
-    "video": nv.NVML_CLOCK_VIDEO,
-}
 _THRESHOLDS = {
     "slowdown": (nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, Id.TEMPERATURE_SLOWDOWN_TLIMIT),
     "shutdown": (nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN, Id.TEMPERATURE_SHUTDOWN_TLIMIT),
@@ -64,7 +58,7 @@ class Rare:
         )
         fields.vgpu_licensed = get("vGPU licence", _is_licensed, handle)
         self.may_be_on_pcie = platform.may_be_on_pcie(self._calls, handle)
-        for name, clock in CLOCKS.items():
+        for name, clock in sensors.CLOCKS.items():
             mhz = get(("maximum clock", name), nv.nvmlDeviceGetMaxClockInfo, handle, clock)
             slot(Fields.clock_max_hertz, name).put(fields, None if mhz is None else mhz * 1e6)
         for name, function in _MODES.items():
@@ -94,7 +88,7 @@ class Rare:
         a figure. So the highest stands.
         """
         margin = platform.thermal_margin(self._calls, handle)
-        celsius = read_temperature(self._calls, handle)
+        celsius = sensors.temperature(self._calls, handle)
         if margin is not None and celsius and celsius + margin < 130:
             self._highest_temperature = max(celsius + margin, self._highest_temperature or 0)
         return self._highest_temperature
@@ -123,12 +117,6 @@ class Rare:
                     key = ("link errors", link, kind)
                     errors = get(key, nv.nvmlDeviceGetNvLinkErrorCounter, handle, link, counter)
                     slot(Fields.nvlink_errors, str(link), kind).put(fields, errors)
-
-
-def read_temperature(calls: Calls, handle: Handle) -> int | None:
-    new, old = nv.nvmlDeviceGetTemperatureV, nv.nvmlDeviceGetTemperature
-    celsius: int | None = calls.either("temperature", new, old, handle, nv.NVML_TEMPERATURE_GPU)
-    return celsius
 
 
 def _is_licensed(handle: Handle) -> bool:

@@ -1,0 +1,42 @@
+"""How often the driver is asked, at the default interval."""
+
+from tests.standin import GIB, Mig
+
+LISTS = [
+    f"nvmlDeviceGet{kind}RunningProcesses_v3" for kind in ("Compute", "Graphics", "MPSCompute")
+]
+
+
+def test_calls_per_gpu_and_poll(host):
+    node = host.nvidia(gpus=8, links=18)
+    for gpu in node.gpus:
+        gpu.set(accounting_mode=1)
+        for pid in range(100 * gpu.slot + 10, 100 * gpu.slot + 14):
+            gpu.start(host.process(pid), utilization=5)
+    daemon = host.serve(interval="1s")
+
+    def counts():
+        return node.state.all_calls(), *(node.calls(function) for function in LISTS)
+
+    daemon.after_polls(2)
+    before = counts()
+    daemon.after_polls(15)
+    calls, *lists = ((after - then) / 8 / 15 for after, then in zip(counts(), before, strict=True))
+    assert calls <= 16 and sum(lists) <= 1.5 and min(lists) >= 1 / 5
+
+
+def test_what_is_read_less_often_still_shows_at_once_where_it_matters(host):
+    gpu, other = host.nvidia().gpus
+    gpu.set(accounting_mode=1)
+    gpu.start(host.process(10), GIB)
+    daemon = host.serve(interval="1s")
+    daemon.after_polls(2)
+    gpu.start(host.process(11), kinds=("graphics",), utilization=30), gpu.end(10)
+    gpu.set(throttle_bits=0x80, temperature=50), gpu.set_field(271, 10**8)
+    other.partition(Mig(1, 3))
+    scrape = daemon.after_polls(2)
+    assert scrape.by("pid", "gpu_process_running") == {"10": 0, "11": 1}
+    assert scrape.get("gpu_throttled", gpu=0, reason="power_brake") == 1
+    assert scrape.get("gpu_mig_info") == 1
+    assert daemon.after_polls(3).get("gpu_temperature_celsius", gpu=0, sensor="gpu") == 50
+    assert not daemon.lines("level=warning")
