@@ -113,7 +113,7 @@ class Monitor:
 
     def _host_owners(self, config: Config) -> HostOwners:
         on_host = any(VENDORS[vendor].is_on_host for vendor in chains(config.backend))
-        return HostOwners(config.paths, config.workloads.enabled and on_host, self.errors)
+        return HostOwners(config, config.workloads.enabled and on_host, self.errors)
 
     def _pci_bus(self, config: Config) -> Feed[dict[str, int]]:
         source = Source("pci_bus", "GPUs on the PCI bus are not counted", self.errors, True)

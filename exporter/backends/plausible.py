@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from msgspec import Struct
@@ -109,14 +111,22 @@ def _drop_beyond_the_card(fields: Fields, dropped: Dropped) -> None:
                 )
 
 
+@cache
+def _ranged_values(struct: type[Struct]) -> Callable[[Struct], tuple[Any, ...]]:
+    return attrgetter(*(name for name, _, _ in ranges(struct)))
+
+
 def _checked(struct: _S, dropped: Dropped, last: Struct | None = None) -> _S:
     """A copy without the values that are out of range."""
     changes: dict[str, Any] = {}
-    for name, low, high in ranges(type(struct)):
-        value = getattr(struct, name)
+    take = _ranged_values(type(struct))
+    values = take(struct)
+    entries: Iterable[Any] = zip(values, ranges(type(struct)), strict=True)
+    if last is not None:
+        entries = compress(entries, map(ne, values, take(last)))
+    for value, (name, low, high) in entries:
         if type(value) is dict:
-            if value and value != getattr(last, name, None):
-                changes[name] = _within(name, value, low, high, dropped)
+            changes[name] = _within(name, value, low, high, dropped)
         elif value is not None and not low <= value <= high:
             dropped(name, value)
             changes[name] = None

@@ -31,7 +31,8 @@ class Continued:
 
     def rise(self, raw: float, time: float, per_second: float = math.inf, wrap: int = 0) -> float:
         """`per_second` is the most that the card can do. The counter may start over at `wrap`."""
-        self._spare = min(self._spare, _LATE_SECONDS) + max(time - self._time, 0.0)
+        spare = self._spare if self._spare < _LATE_SECONDS else _LATE_SECONDS
+        self._spare = spare + time - self._time if time > self._time else spare
         before, self._raw, self._time, self.has_jumped = self._raw, raw, time, False
         if raw == before:
             return 0
@@ -67,7 +68,7 @@ class Sums:
     def advance(self, raws: Mapping[str, Mapping[str, int]], time: float) -> dict[str, int]:
         """A total starts at the driver's figure. A part that turns up later adds only its rise."""
         self.has_jumped = False
-        if raws == self._last[0] and self._per_second == math.inf:
+        if raws == self._last[0] and (not raws or self._per_second == math.inf):
             return self._last[1]
         for label, parts in raws.items():
             total = self._totals.get(label, sum(parts.values()))

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from exporter.config.schema import Paths
+from exporter.config import Config
 from exporter.model.ownership import Allocation, Grants, Ownership, SlurmJob
 from exporter.model.readings import Fault
 from exporter.owners import job_dir
@@ -23,6 +23,7 @@ from exporter.sources import ErrorCounts, Feed, Source
 _KUBELET_SECONDS = 5.0
 _JOB_DIR_SECONDS = 1.0
 _VIEW_SECONDS = 15.0
+_TRUST_SECONDS = 4.5
 _SIDE_READ_SECONDS = 0.5
 DROP_AFTER_SECONDS = 30.0
 
@@ -38,7 +39,8 @@ def recent(feed: Feed[Grants] | None, now: float) -> tuple[float | None, Grants]
 class HostOwners:
     """Every read of the host runs on a helper thread. Each source fails by itself."""
 
-    def __init__(self, paths: Paths, schedulers: bool, errors: ErrorCounts) -> None:
+    def __init__(self, config: Config, schedulers: bool, errors: ErrorCounts) -> None:
+        paths = config.paths
         source = partial(Source, errors=errors)
         self._paths = paths
         self._procfs = Procfs(paths.procfs, paths.sysfs)
@@ -65,7 +67,9 @@ class HostOwners:
         periodic = self._view, self._pod_logs, self._kubelet, self._job_dir
         self._periodic: list[Feed[Any]] = [feed for feed in periodic if feed]
         self._feeds = [*self._periodic, *filter(None, [self._finished])]
-        self._processes = ProcessOwners(self._procfs, self._users, self._pod_logs)
+        # A pid hardly ever ends, is reused and is on a GPU again within one second.
+        trust = _TRUST_SECONDS if config.interval in (None, 1.0) else 0.0
+        self._processes = ProcessOwners(self._procfs, self._users, self._pod_logs, trust)
         self._job_users: dict[str, str] = {}
         self._pid_fault: Fault | None = None
 

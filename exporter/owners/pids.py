@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -30,8 +31,13 @@ class _Round(Generic[T]):
 class PidTable(Generic[T]):
     """For use by one thread."""
 
-    def __init__(self, look_up: Callable[[int, T | None], T | None]) -> None:
-        """`look_up` gets a pid and what it gave last time. It returns None if the pid is gone."""
+    def __init__(self, look_up: Callable[[int, T | None], T | None], trust: float = 0.0) -> None:
+        """`look_up` gets a pid and what it gave last time. It returns None if the pid is gone.
+
+        A pid that stays on the GPUs is looked at again only after `trust` seconds.
+        """
+        self._trust = trust
+        self._checked: dict[str, float] = {}
         self._look_up = look_up
         self._helpers = Helpers("procfs")
         self._known: dict[int, T] = {}
@@ -47,11 +53,15 @@ class PidTable(Generic[T]):
         self._wanted[group] = {*earlier, *pids}
         self.watch()
         known = self._known
-        if pids and self._running is None:
-            # Known pids come first: a read that hangs is most often the first of a process.
-            order = [pid for pid in pids if pid in known and pid not in self._hung]
-            if len(self._hung) < _MOST_HUNG:
-                order += [pid for pid in pids if pid not in known and pid not in self._hung]
+        # Known pids come first: a read that hangs is most often the first of a process.
+        order: list[int] = []
+        now = time.monotonic()
+        if self._running is None and now >= self._checked.get(group, 0) + self._trust:
+            self._checked[group] = now
+            order += [pid for pid in pids if pid in known and pid not in self._hung]
+        if self._running is None and len(self._hung) < _MOST_HUNG:
+            order += [pid for pid in pids if pid not in known and pid not in self._hung]
+        if order:
             started = _Round[T](order, {})
             self._running = started, self._helpers.run(lambda: self._run(started))
             self._running[1].wait(_WAIT_SECONDS)

@@ -31,8 +31,10 @@ class _Entry:
 class ProcessOwners:
     """For use by one thread."""
 
-    def __init__(self, procfs: Procfs, users: Users, pod_logs: Feed[PodLogs] | None) -> None:
-        self.table = PidTable(self._read)
+    def __init__(
+        self, procfs: Procfs, users: Users, pod_logs: Feed[PodLogs] | None, trust: float
+    ) -> None:
+        self.table = PidTable(self._read, trust)
         self._procfs = procfs
         self._users = users
         self._pod_logs = pod_logs

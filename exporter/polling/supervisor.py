@@ -26,6 +26,7 @@ from exporter.vendors import BACKENDS, VENDOR_OF
 from exporter.waiting import Alarm, Backoff, next_slot
 
 _MOST_STUCK_IN_THE_DRIVER = 2
+_QUICK_POLL_SECONDS = 0.01
 _SIGN_OF_LIFE_SECONDS = 1.0
 
 
@@ -205,6 +206,8 @@ class Supervisor:
         child, now = self._child, time.monotonic()
         skip = frozenset(self._triage.quarantined | self._triage.suspects)
         child.ask(Request(skip, xids=now >= self._xids_resume))
+        # A quick worker is done by then, which saves a wake-up for each of its messages.
+        self._stop.wait(min(settings.interval / 100, _QUICK_POLL_SECONDS))
         due = now + _SIGN_OF_LIFE_SECONDS
         while not (child.outcome.done or child.outcome.ended):
             listen([child], self._stop, due - time.monotonic())

@@ -68,7 +68,7 @@ class Calls:
         self.revision = 0
         """Changes whenever `is_due` may answer differently."""
         self._unsupported: dict[Hashable, tuple[float, int]] = {}
-        self._last_worked: dict[Hashable, float] = {}
+        self.last_worked: dict[Hashable, float] = {}
 
     def begin_poll(self, now: float) -> None:
         self.now = now
@@ -80,7 +80,7 @@ class Calls:
     def forget(self) -> None:
         """Start over, because what the GPU supports has changed."""
         self._unsupported.clear()
-        self._last_worked.clear()
+        self.last_worked.clear()
         self.revision += 1
 
     def get(self, key: Hashable, function: Callable[..., Any], *args: object) -> Any:
@@ -94,7 +94,7 @@ class Calls:
             return None
         finally:
             self.on_answer()
-        self._last_worked[key] = self.now
+        self.last_worked[key] = self.now
         return result
 
     def either(
@@ -114,7 +114,7 @@ class Calls:
 
     def record(self, key: Hashable, status: int) -> None:
         if not status:
-            self._last_worked[key] = self.now
+            self.last_worked[key] = self.now
         elif status in _DRIVER_ERRORS or status in _GPU_ERRORS:
             raise fatal_error(status, name_of(key))
         elif status in _UNSUPPORTED and not self._worked_lately(key):
@@ -125,7 +125,7 @@ class Calls:
 
     def _worked_lately(self, key: Hashable) -> bool:
         """Such a call is failing, whatever its status claims."""
-        return self.now - self._last_worked.get(key, -math.inf) < _RETRY_UNSUPPORTED_SECONDS
+        return self.now - self.last_worked.get(key, -math.inf) < _RETRY_UNSUPPORTED_SECONDS
 
 
 def name_of(key: Hashable) -> str:

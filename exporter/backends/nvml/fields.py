@@ -172,7 +172,10 @@ class Batch:
             return {}
         answers = calls.get(self._name, native.field_values, handle, self._request)
         for (key, field), (_, _, value_type, status, bits) in zip(due, answers or (), strict=False):
-            calls.record(key, status)
+            if status:
+                calls.record(key, status)
+            else:
+                calls.last_worked[key] = calls.now
             number = None if status else native.as_number(field.value_type or value_type, bits)
             if number is None:
                 continue

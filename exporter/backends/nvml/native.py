@@ -110,6 +110,9 @@ def highest_sample(handle: Handle, kind: int, since: int) -> int | None:
     found = _list(
         _SAMPLE, lambda count, out: function(handle, kind, stamp, _value_type_ref, count, out)
     )
+    times, values = memoryview(found).cast("Q")[::2], memoryview(found).cast("I")[2::4]
+    if found and min(times) > since:
+        return max(values)
     return max([value for time, value in _SAMPLE.iter_unpack(found) if time > since], default=None)
 
 
