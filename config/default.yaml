@@ -54,6 +54,12 @@ metrics:
     host_label: Hostname
     # A dcgm-exporter counters CSV that chooses the DCGM fields.
     collectors_file: null
+    # Put a pod's labels on its DCGM series. Needs kubernetes.pods.
+    pod_labels: false
+    # Regular expressions that choose those labels. Without any, all.
+    pod_label_patterns: []
+    # Put pod_uid on a pod's DCGM series. Needs kubernetes.pods.
+    pod_uid: false
 
 paths:
   # The tool's name or path.
@@ -70,6 +76,14 @@ paths:
   pod_logs: /var/log
   # Slurm allocations, in dcgm-exporter's HPC job mapping format.
   job_dir: null
+  # Holds the token and ca.crt for the API server, where a kubernetes setting is on.
+  service_account: /var/run/secrets/kubernetes.io/serviceaccount
+
+kubernetes:
+  # Watch this node's pods at the API server, for labels and controllers.
+  pods: false
+  # The pod labels to export, as label_<name>. Needs kubernetes.pods.
+  pod_labels: []
 
 simulated:
   # Chooses the simulated node's GPUs and jobs.

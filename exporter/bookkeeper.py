@@ -66,7 +66,7 @@ class Bookkeeper:
         self._problems = Problems(clock=self._clock.monotonic)
         self._subscribers: list[Callable[[Poll], None]] = []
         self._vendors: dict[str, _Vendor] = {}
-        self._counter_faults: dict[str, Fault] = {}
+        self._faults: dict[str, Fault] = {}
         self._host = HostState()
         self._selection = ""
         self._ready = False
@@ -117,19 +117,29 @@ class Bookkeeper:
             self._ledger.record(poll, ownership, now, wall)
             for backend, reason in self._status.record(poll, self._clock.monotonic(), wall):
                 self._errors.add(backend, reason)
-            before, self._counter_faults = self._counter_faults, self._ledger.counter_faults()
-            for subject in self._counter_faults.keys() - before.keys():
-                self._errors.add(poll.backend, self._counter_faults[subject].reason)
             vendor.due, vendor.is_stalled = now + poll.next_within, False
             vendor.sources_up = poll.sources_up
             vendor.has_tried |= not poll.interim or bool(poll.failures)
             if poll.complete or poll.failures:
                 vendor.finished = poll.started or now
             self._ready = self._ready or (self._all_tried and self._ledger.has_heard_from_all())
+            self._note_faults(poll.backend, ownership)
             self._log()
             self._changed.notify_all()
         for subscriber in self._subscribers:
             subscriber(poll)
+
+    def _note_faults(self, backend: str, ownership: Ownership) -> None:
+        """Count each fault of a counter or a grant when it starts."""
+        found = {subject: (backend, f) for subject, f in self._ledger.counter_faults().items()}
+        found |= {text: ("job_dir", Fault("failed", text)) for text in ownership.complaints}
+        # A grant may be of a GPU that we have not heard of yet, or were told not to read.
+        if self._ready and not self._selection:
+            found |= {t: (source, Fault("failed", t)) for source, t in self._ledger.lost_grants()}
+        for subject in found.keys() - self._faults.keys():
+            source, fault = found[subject]
+            self._errors.add(source, fault.reason)
+        self._faults = {subject: fault for subject, (_, fault) in found.items()}
 
     def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
         with self._changed:
@@ -141,7 +151,7 @@ class Bookkeeper:
         return all(vendor.has_tried for vendor in self._vendors.values())
 
     def _log(self) -> None:
-        faults = self._counter_faults | {
+        faults = self._faults | {
             f"{name} polls": Fault("timeout", f"no poll of the {name} GPUs is being booked")
             for name, vendor in self._vendors.items()
             if vendor.is_stalled
@@ -227,6 +237,7 @@ class Bookkeeper:
             gpus=gpus,
             unplaced_processes=self._ledger.unplaced_processes(),
             slurm_jobs=self._ledger.jobs(),
+            pods=self._ledger.pods(),
             backends=backends,
             pci_devices=host.pci_devices,
             owner_source_up=host.owner_sources_up,

@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from typing import Any, Protocol
 
 from exporter import logs, selection
@@ -33,6 +34,7 @@ _STOP_SECONDS = 1.0
 _TICK_SECONDS = 1.1  # a little over the usual interval, so that the polls are the only wake-ups
 _PCI_SECONDS = 15.0
 _QUEUED_POLLS = 8
+_OF_OWNERS = attrgetter("paths", "workloads.enabled", "backend", "kubernetes", "metrics.dcgm")
 
 
 class Owners(Protocol):
@@ -178,11 +180,7 @@ class Monitor:
     def reconfigure(self, config: Config) -> None:
         """Switch to a new config, and keep the books."""
         before, self._config = self._config, config
-        if (config.paths, config.workloads.enabled, config.backend) != (
-            before.paths,
-            before.workloads.enabled,
-            before.backend,
-        ):
+        if _OF_OWNERS(config) != _OF_OWNERS(before):
             replaced = self._owners, self._bus
             owners, bus = self._host_owners(config), self._pci_bus(config)
             bus.wait_until_tried(0.25)

@@ -50,8 +50,9 @@ class Vendor(NamedTuple):
     """How the paths begin that a process opens to use one of its GPUs."""
     device_names: tuple[str, ...] = ()
     """Patterns of the names that schedulers use, beside UUIDs and PCI addresses."""
-    dra_devices: Mapping[str, tuple[str, str]] = {}
-    """By DRA driver: a pattern of its device names, and the device name that a match expands to."""
+    dra_devices: Mapping[str, Mapping[str, tuple[str, str]]] = {}
+    """By DRA driver and pattern of its device names: the device and the MIG instance that a match
+    expands to. The first match counts."""
     visibility: tuple[tuple[str, ...], ...] = ()
     """The variables that hide GPUs, in layers. A layer's indices count within what the layer
     before has left, and its first variable that is set applies."""
@@ -79,10 +80,12 @@ _ALL = (
         device_files=("/dev/nvidia",),
         device_names=(r"nvidia\d+",),
         dra_devices={
-            "gpu.nvidia.com": (
-                r"gpu-(\d+)(?:-mig-(?P<profile>.+)-\d+-(?P<start>\d+))?",
-                r"nvidia\1",
-            )
+            "gpu.nvidia.com": {
+                r"gpu-(\d+)": (r"nvidia\1", ""),
+                # Up to 25.8.1: the profile's id, the first slice of memory, and their number.
+                r"gpu-(\d+)-mig-\d+-(\d+)-(\d+)": (r"nvidia\1", r"\3@\2"),
+                r"gpu-(\d+)-mig-(.+)-\d+-(\d+)": (r"nvidia\1", r"\2@\3"),
+            }
         },
         visibility=(("CUDA_VISIBLE_DEVICES",),),
         fixes={
@@ -114,7 +117,8 @@ _ALL = (
         ),
         pci_ids={"0x1002": "amd", "0x1d94": "hygon"},
         device_files=("/dev/kfd", "/dev/dri/"),
-        device_names=(r"amdgpu_xcp_\d+",),
+        device_names=(r"amdgpu_xcp_\d+", r"renderd\d+"),
+        dra_devices={"gpu.amd.com": {r"gpu-\d+-(\d+)": (r"renderd\1", "")}},
         visibility=(("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
         fixes={
             "no_driver": "run as root: modprobe amdgpu; "

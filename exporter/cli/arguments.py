@@ -47,7 +47,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     serve.add_argument("--version", action="version", version=f"gpu-exporter {__version__}")
     group = serve.add_argument_group("dcgm-exporter's flags, each of which turns on its names")
     for option in dcgm.OPTIONS:
-        is_switch = option.off_when is not None
+        is_switch = option.is_switch
         group.add_argument(
             *option.flags,
             dest=option.variable,
@@ -55,7 +55,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             nargs="?" if is_switch else None,
             const="true" if is_switch else None,
             help=f"{str(option.off_when).lower()} sets {option.key} to null"
-            if is_switch
+            if option.off_when is not None
             else f"sets {option.key}",
         )
 

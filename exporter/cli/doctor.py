@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from exporter import display
+from exporter import display, kubernetes
 from exporter.api.once import read_once, read_only
 from exporter.backends.base import ENABLE_ACCOUNTING
 from exporter.cli.arguments import load_config
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
+from exporter.linux import node_name
 from exporter.model.snapshot import Gpu, Snapshot
 from exporter.owners import cgroups, job_dir, pod_logs
 from exporter.owners.kubelet import Kubelet
@@ -38,7 +40,7 @@ class Finding(NamedTuple):
 def run(arguments: argparse.Namespace) -> int:
     config = read_only(load_config(arguments))
     failed = False
-    for check in (_backends, _pid_namespace, _kubernetes, _slurm, _server):
+    for check in (_backends, _pid_namespace, _kubernetes, _api_server, _slurm, _server):
         for finding in check(config):
             print(f"{finding.verdict:<5} {finding.subject}: {finding.text}")
             if finding.fix and finding.verdict != _OK:
@@ -154,17 +156,31 @@ def _kubernetes(config: Config) -> Iterator[Finding]:
         yield Finding(_NOTE, "pod cgroups", text, "mount the host's /sys and set paths.sysfs")
 
 
-def _slurm(config: Config) -> Iterator[Finding]:
-    if folder := config.paths.job_dir:
+def _api_server(config: Config) -> Iterator[Finding]:
+    if config.kubernetes.pods:
+        query = {"fieldSelector": f"spec.nodeName={node_name()}", "resourceVersion": 0}
         try:
-            yield Finding(_OK, "job folder", f"{len(job_dir.read(folder).jobs)} jobs")
-        except OSError as error:
-            yield Finding(
-                _FAIL,
-                "job folder",
-                fault_of(error).message,
-                f"run as root: install -d -m 755 {folder}",
-            )
+            with kubernetes.request(config.paths.service_account, "/api/v1/pods", query) as answer:
+                yield Finding(_OK, "API server", f"{len(json.load(answer)['items'])} pods here")
+        except Exception as error:
+            fix = "mount a token whose role may list and watch pods, and set NODE_NAME"
+            yield Finding(_FAIL, "API server", fault_of(error).message, fix)
+
+
+def _slurm(config: Config) -> Iterator[Finding]:
+    if not (folder := config.paths.job_dir):
+        return
+    try:
+        grants = job_dir.read(folder)
+    except OSError as error:
+        fix = f"run as root: install -d -m 755 {folder}"
+        yield Finding(_FAIL, "job folder", fault_of(error).message, fix)
+        return
+    is_there = grants.is_whole or grants.complaints
+    text = f"{len(grants.jobs)} jobs" if is_there else "not there yet; the first prolog makes it"
+    yield Finding(_OK, "job folder", text)
+    for complaint in grants.complaints:
+        yield Finding(_FAIL, "job folder", complaint, "see Slurm in docs/usage.md")
 
 
 def _server(config: Config) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from exporter.config import values
 from exporter.config.loader import Given
-from exporter.config.schema import variable_name
+from exporter.config.schema import SETTINGS, variable_name
 from exporter.config.values import ConfigError
 
 
@@ -17,6 +17,10 @@ class Option(NamedTuple):
     key: str
     off_when: bool | None = None
     """For a switch: the position in which it sets `key` to null."""
+
+    @property
+    def is_switch(self) -> bool:
+        return self.off_when is not None or SETTINGS[self.key].parse is values.boolean
 
 
 OPTIONS = (
@@ -32,6 +36,21 @@ OPTIONS = (
     Option(("--hpc-job-mapping-dir",), "DCGM_HPC_JOB_MAPPING_DIR", "paths.job_dir"),
     Option(("--web-config-file",), "DCGM_EXPORTER_WEB_CONFIG_FILE", "web.config_file"),
     Option(("-n", "--no-hostname"), "DCGM_EXPORTER_NO_HOSTNAME", "metrics.dcgm.host_label", True),
+    Option(
+        ("--kubernetes-enable-pod-labels",),
+        "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_LABELS",
+        "metrics.dcgm.pod_labels",
+    ),
+    Option(
+        ("--kubernetes-enable-pod-uid",),
+        "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_UID",
+        "metrics.dcgm.pod_uid",
+    ),
+    Option(
+        ("--kubernetes-pod-label-allowlist-regex",),
+        "DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX",
+        "metrics.dcgm.pod_label_patterns",
+    ),
 )
 
 
@@ -63,4 +82,10 @@ def translate(
         except ConfigError as error:
             raise ConfigError(f"{origin}: {error}") from None
     names = Given("metrics.names", ["native", "dcgm-classic"], "dcgm-exporter's options")
-    return settings, [names] if used else []
+    needs_pods = [
+        Given("kubernetes.pods", given.raw, given.origin)
+        for given in settings
+        if given.key in ("metrics.dcgm.pod_labels", "metrics.dcgm.pod_uid")
+        and str(given.raw).lower() in ("true", "1", "yes", "on")
+    ]
+    return settings, [names, *needs_pods] if used else []

@@ -85,6 +85,15 @@ class Dcgm:
     collectors_file: str | None = _setting(
         None, values.path, "A dcgm-exporter counters CSV that chooses the DCGM fields."
     )
+    pod_labels: bool = _setting(
+        False, values.boolean, "Put a pod's labels on its DCGM series. Needs kubernetes.pods."
+    )
+    pod_label_patterns: tuple[str, ...] = _setting(
+        (), values.patterns, "Regular expressions that choose those labels. Without any, all."
+    )
+    pod_uid: bool = _setting(
+        False, values.boolean, "Put pod_uid on a pod's DCGM series. Needs kubernetes.pods."
+    )
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,23 @@ class Paths(_ToolPaths):
     )
     job_dir: str | None = _setting(
         None, values.path, "Slurm allocations, in dcgm-exporter's HPC job mapping format."
+    )
+    service_account: str = _setting(
+        "/var/run/secrets/kubernetes.io/serviceaccount",
+        values.path,
+        "Holds the token and ca.crt for the API server, where a kubernetes setting is on.",
+    )
+
+
+@dataclass(frozen=True)
+class Kubernetes:
+    pods: bool = _setting(
+        False,
+        values.boolean,
+        "Watch this node's pods at the API server, for labels and controllers.",
+    )
+    pod_labels: tuple[str, ...] = _setting(
+        (), values.pod_labels, "The pod labels to export, as label_<name>. Needs kubernetes.pods."
     )
 
 
@@ -180,6 +206,7 @@ class Config:
     peaks: Peaks = Peaks()
     metrics: Metrics = Metrics()
     paths: Paths = Paths()
+    kubernetes: Kubernetes = Kubernetes()
     simulated: Simulated = Simulated()
     log: Log = Log()
 

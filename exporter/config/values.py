@@ -145,3 +145,28 @@ def address(raw: Raw) -> str:
     if not match or int(match[2]) > 65535:
         raise ConfigError(f'expected ":9450", "host:9450" or "[::1]:9450", got {shown(raw)}')
     return f"{(match[1] or '').strip('*')}:{int(match[2])}"
+
+
+def metric_label(name: str) -> str:
+    """A Kubernetes label's name as Prometheus allows it."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
+
+
+def pod_labels(raw: Raw) -> tuple[str, ...]:
+    by_label: dict[str, str] = {}
+    for name in words(raw):
+        if not re.fullmatch(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
+            raise ConfigError(f"expected the names of pod labels, such as team; got {shown(name)}")
+        if (other := by_label.setdefault(metric_label(name), name)) != name:
+            raise ConfigError(f"{other} and {name} would both be label_{metric_label(name)}")
+    return tuple(by_label.values())
+
+
+def patterns(raw: Raw) -> tuple[str, ...]:
+    found = tuple(text(item) for item in (raw.split(",") if isinstance(raw, str) else raw) if item)
+    for pattern in found:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ConfigError(f"{shown(pattern)} is no regular expression: {error}") from None
+    return found

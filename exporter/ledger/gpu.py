@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from exporter.ledger import allocations
 from exporter.ledger.derived import COUNTERS, Derived
 from exporter.ledger.energy import Energy
 from exporter.ledger.processes import ProcessBook
 from exporter.ledger.workloads import Step, WorkloadBook, units
-from exporter.model.ownership import Allocation, Owner, Ownership
+from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity
 from exporter.model.readings import PACED, Fault, Identity, MigInstance, Reading, Values
 from exporter.model.snapshot import Gpu
 
@@ -40,6 +40,21 @@ def _load_of_nobody(reading: Reading) -> float | None:
     return None if load is None else load / board.count
 
 
+def _identities(
+    reading: Reading, holders: dict[str, dict[Owner, float]], ownership: Ownership
+) -> dict[int, ProcessIdentity]:
+    """A process in a pod is a Slurm job's if both of them were granted its GPU."""
+    inner = {}
+    for process in reading.processes or () if holders else ():
+        identity = ownership.processes.get(process.pid)
+        if identity and identity.owner and (job := identity.job_in_pod):
+            tenants = {holder.tenant for holder in holders.get(process.gpu_instance, ())}
+            no_kubelet = ownership.kubelet_asked is None and not ownership.granted
+            if job in tenants and (identity.owner.tenant in tenants or no_kubelet):
+                inner[process.pid] = replace(identity, owner=job)
+    return ownership.processes | inner if inner else ownership.processes
+
+
 class GpuBook:
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
@@ -54,7 +69,7 @@ class GpuBook:
         """A reading that comes before then continues the last, and the time between is booked."""
         self._excused_until = 0.0
         self._fault: Fault | None = None
-        self._reading: Reading | None = None
+        self.reading: Reading | None = None
         self._derived = Derived()
         self._sees_all_pids = True
         self._energy = Energy()
@@ -72,17 +87,22 @@ class GpuBook:
         self, reading: Reading, valid_for: float, ownership: Ownership, wall: float, rules: Rules
     ) -> None:
         """Take a good poll."""
-        before = self._reading
+        before = self.reading
         continuous = before is not None and self.up is True and reading.time <= self._awaited_until
         elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
-        self.up, self._fault, self._reading = True, None, reading
+        self.up, self._fault, self.reading = True, None, reading
         self._is_fresh = True
         self._fresh_until = self._awaited_until = reading.time + valid_for
         self._paced_until = (reading.paced_time or reading.time) + valid_for
         self._sees_all_pids = ownership.sees_all_pids
         self._derived.advance(reading, before, elapsed, rules.peak_window)
+        holders = self._find_holders(ownership.allocations)
         departed = self._processes.advance(
-            reading, ownership.processes, elapsed, wall, rules.keep_ended_processes
+            reading,
+            _identities(reading, holders, ownership),
+            elapsed,
+            wall,
+            rules.keep_ended_processes,
         )
 
         total_before = self._energy.total or 0.0
@@ -100,7 +120,7 @@ class GpuBook:
             owned_busy, owned_joules = self._workloads.advance(
                 Step(reading.time, wall, elapsed or 0.0, joules),
                 shared,
-                self._find_holders(ownership.allocations),
+                holders,
                 None if reading.processes is None else self._processes.running.values(),
                 departed,
                 ownership,
@@ -118,11 +138,12 @@ class GpuBook:
             yield "link traffic", "dropped an impossible jump of the driver's counter"
 
     def _find_holders(self, granted: tuple[Allocation, ...]) -> dict[str, dict[Owner, float]]:
-        instances: tuple[MigInstance, ...] = self._reading.mig_instances if self._reading else ()
+        instances: tuple[MigInstance, ...] = self.reading.mig_instances if self.reading else ()
         layout = [(i.gpu_instance, i.devices, i.placement_start) for i in instances]
-        if self._holders_of != (granted, layout, self.identity):
-            self._holders_of = granted, layout, self.identity
-            self._holders = allocations.holders(self.identity, instances, granted)
+        memory = self.reading.memory_total_bytes if self.reading else None
+        if self._holders_of != (granted, layout, self.identity, memory):
+            self._holders_of = granted, layout, self.identity, memory
+            self._holders = allocations.holders(self.identity, instances, granted, memory)
         return self._holders
 
     def go_down(
@@ -140,8 +161,8 @@ class GpuBook:
 
     def keep_waiting(self, now: float, valid_for: float, longest_wait: float) -> None:
         """A supervisor that is at work has found no fault with it. Its turn is still to come."""
-        if self._reading and self.up:
-            until = min(now + valid_for, self._reading.time + longest_wait)
+        if self.reading and self.up:
+            until = min(now + valid_for, self.reading.time + longest_wait)
             if now <= self._awaited_until:
                 self._awaited_until = max(self._awaited_until, until)
             else:
@@ -163,7 +184,7 @@ class GpuBook:
         return (self._paced_until or self._fresh_until) if self._is_fresh else up_until
 
     def has_answered(self, since: float) -> bool:
-        return self.up is False or bool(self.up and self._reading and self._reading.time >= since)
+        return self.up is False or bool(self.up and self.reading and self.reading.time >= since)
 
     def release(self) -> None:
         self.up, self._fault = None, None
@@ -178,7 +199,7 @@ class GpuBook:
         del identity["aliases"], identity["partition"]
         fields: dict[str, Any] = {}
         is_fresh = bool(self.up) and self._is_fresh
-        if reading := self._reading:
+        if reading := self.reading:
             names = Values.__struct_fields__ if is_fresh else COUNTERS
             derived = self._derived.values
             fields = {name: derived.get(name, getattr(reading, name)) for name in names}

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
 
 from exporter.ledger.gpu import GpuBook, Rules
+from exporter.ledger.placement import Place, Placement, Site
 from exporter.ledger.processes import UNKNOWN, running_process
-from exporter.model.ownership import Ownership, SlurmJob
+from exporter.model.ownership import Owner, Ownership, Pod, SlurmJob
 from exporter.model.readings import Fault, Identity, Poll
 from exporter.model.snapshot import Gpu, Process
 
@@ -19,6 +22,8 @@ class Ledger:
         self.rules = rules
         self._books: dict[str, dict[str, GpuBook]] = {}
         self._jobs: dict[str, SlurmJob] = {}
+        self._pods: dict[Owner, Pod] = {}
+        self._placement = Placement()
         self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
 
     def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> None:
@@ -29,6 +34,9 @@ class Ledger:
         for identity in poll.gpus:
             book = books[identity.uuid]
             book.identity, book.backend = identity, poll.backend or book.backend
+        ownership = self._placed(poll, ownership)
+        for identity in poll.gpus:
+            book = books[identity.uuid]
             if reading := poll.readings.get(identity.uuid):
                 book.read(reading, poll.valid_for, ownership, wall, self.rules)
             elif fault := poll.down.get(identity.uuid, failure):
@@ -40,6 +48,48 @@ class Ledger:
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
         self._note_jobs(ownership.jobs if self.rules.workloads else ())
+        if self._pods or ownership.pods:
+            booked = {owner.tenant for book in self._all() for owner in book.owners()}
+            pods = (
+                (tenant, ownership.pods.get(tenant) or self._pods.get(tenant)) for tenant in booked
+            )
+            self._pods = {tenant: pod for tenant, pod in pods if pod}
+
+    def _placed(self, poll: Poll, ownership: Ownership) -> Ownership:
+        """With a device of this node in each allocation."""
+        if not (ownership.allocations or self._placement.granted or self._placement.lost):
+            return ownership
+
+        def users() -> set[tuple[Owner, Place]]:
+            return {
+                (owner, (uuid.lower(), process.gpu_instance))
+                for uuid, reading in poll.readings.items()
+                for process in reading.processes or ()
+                if (owner := ownership.processes.get(process.pid, UNKNOWN).owner)
+            }
+
+        sites = []
+        for book in self._all():
+            reading = poll.readings.get(book.identity.uuid) or book.reading
+            sites.append(Site(book.identity, reading.mig_instances if reading else ()))
+        placed = self._placement.place(ownership.allocations, sites, users)
+        return replace(ownership, allocations=placed, granted=self._placement.granted)
+
+    def lost_grants(self) -> Iterator[tuple[str, str]]:
+        """The source and a description of each grant that names no GPU of this node."""
+        for each in self._placement.lost:
+            owner, device = each.owner, each.device or "a device with an id of an unknown form"
+            holder = (
+                f"job {owner.slurm_job}" if owner.slurm_job else f"{owner.namespace}/{owner.pod}"
+            )
+            text = f"{holder} was granted {device}, which names no single GPU here"
+            yield (
+                "job_dir" if owner.slurm_job else "kubelet",
+                f"{text}; it is found by its processes",
+            )
+
+    def pods(self) -> tuple[Pod, ...]:
+        return tuple(pod for _, pod in sorted(self._pods.items()))
 
     def counter_faults(self) -> dict[str, Fault]:
         """The drivers' counters that are not believed at present, by subject."""

@@ -53,8 +53,18 @@ def split(kernels: Evidence, video: Evidence | None = None) -> Split:
     explained = sum(share for party, share in energy.items() if party) > 1 - 1e-9
     working = {party.tenant for party, share in energy.items() if party and share}
     knows_idlers = explained and kernels.users is not None and kernels.sees_all
-    idle = [party for party in held if knows_idlers and party and party.tenant not in working]
+    idle = [p for p in held if knows_idlers and p and not _may_be_among(p, working, held)]
     return Split(held, work[0][1] if kernels.load else {}, energy, idle)
+
+
+def _may_be_among(holder: Owner, working: set[Owner], holders: Collection[Party]) -> bool:
+    """A Slurm job's work can look like its user's, a container's, or that of the pod around it."""
+    if not holder.slurm_job:
+        return holder.tenant in working
+    around = {party.tenant for party in holders if party and party.pod}
+    unscheduled = {worker.user for worker in working if not (worker.pod or worker.slurm_job)}
+    may_be_its_user = holder.user in unscheduled or "" in unscheduled or not holder.user
+    return holder in working or bool(around & working) or (bool(unscheduled) and may_be_its_user)
 
 
 def _shares(evidence: Evidence, load: float) -> Mapping[Party, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 
 from exporter.ledger.processes import DepartedWork, SeenProcess
 from exporter.ledger.shares import Evidence, Party, split
-from exporter.model.ownership import Owner, Ownership
-from exporter.model.readings import Reading
+from exporter.model.ownership import Owner, Ownership, ProcessIdentity
+from exporter.model.readings import Reading, RunningProcess
 from exporter.model.snapshot import Workload
 
 _MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts the name here
@@ -87,19 +87,20 @@ class _Use:
     only_serves_mps: bool = True
 
 
-def _uses(running: Iterable[SeenProcess]) -> dict[str, dict[Party, _Use]]:
+def _uses(running: Collection[SeenProcess]) -> dict[str, dict[Party, _Use]]:
     uses: dict[str, dict[Party, _Use]] = {}
-    under_mps = set()
+    under_mps = {seen.process.gpu_instance for seen in running if seen.process.type == "mps"}
     for process, identity, _, _ in running:
         by_party = uses.setdefault(process.gpu_instance, {})
         use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Use())
         memory, rate = process.memory_used_bytes, process.utilization_ratio
         use.processes += 1
         use.memory = None if memory is None or use.memory is None else use.memory + memory
-        is_server = (identity.command or process.command).startswith(_MPS_SERVER)
-        if is_server or process.type == "mps":
-            under_mps.add(process.gpu_instance)
-        if not is_server:
+        has_the_name = (identity.command or process.command).startswith(_MPS_SERVER)
+        if has_the_name and _serves_mps(process, identity, process.gpu_instance in under_mps):
+            if rate != 0:
+                under_mps.add(process.gpu_instance)
+        else:
             use.only_serves_mps = False
             use.utilization = _plus(use.utilization, rate)
             use.video = _plus(use.video, process.video_utilization_ratio)
@@ -108,6 +109,15 @@ def _uses(running: Iterable[SeenProcess]) -> dict[str, dict[Party, _Use]]:
         for use in uses[instance].values():
             use.utilization = use.video = None
     return uses
+
+
+def _serves_mps(process: RunningProcess, identity: ProcessIdentity, has_clients: bool) -> bool:
+    """Anybody can take the server's name, to have others pay for their work."""
+    if has_clients or process.utilization_ratio == 0:
+        return process.type != "mps"
+    if process.utilization_ratio is None:  # a tool, which cannot tell the clients either
+        return identity.user == "root"
+    return identity.owner == Owner(user="root")
 
 
 def _plus(one: float | None, other: float | None) -> float | None:
@@ -123,7 +133,7 @@ class WorkloadBook:
         step: Step,
         shared: Sequence[Unit],
         holders: Mapping[str, Mapping[Owner, float]],
-        running: Iterable[SeenProcess] | None,
+        running: Collection[SeenProcess] | None,
         departed: Sequence[DepartedWork],
         ownership: Ownership,
     ) -> tuple[float, float]:
@@ -256,7 +266,7 @@ def _set_gauges(
     account.allocated = None
     if owner in evidence.holders or any(h.tenant == owner.tenant for h in evidence.holders):
         account.allocated = True
-    elif not (use and use.only_serves_mps):
+    elif not ((use and use.only_serves_mps) or owner.tenant in ownership.granted):
         asked = ownership.job_dir_asked if owner.slurm_job else ownership.kubelet_asked
         if not (owner.pod or owner.slurm_job):
             asked = asked or ownership.job_dir_asked

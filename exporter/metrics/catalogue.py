@@ -35,6 +35,7 @@ SCOPE_LABELS = {
     "process": ("gpu", "uuid", "gpu_instance", "pid", "command"),
     "workload": ("gpu", "uuid", "gpu_instance", *_OWNER),
     "omitted": ("gpu", "uuid"),
+    "pod": ("namespace", "pod", "pod_uid", "controller_kind", "controller"),
     "backend": ("backend",),
     "node": (),
 }
@@ -250,6 +251,16 @@ WORKLOAD = (
           get=lambda node: {
               (j.slurm_job, j.user, j.account, j.partition): 1 for j in node.slurm_jobs
           }),
+    _node("gpu_slurm_job_name_info", "nsar",
+          "Always 1, for each such job whose name is known. An array's task is like 4_0.",
+          "slurm_job", "name", "array_task",
+          get=lambda node: {
+              (j.slurm_job, j.name, j.array_task): 1 for j in node.slurm_jobs
+              if j.name or j.array_task
+          }),
+    _rows("pod", "")("gpu_pod_info", "nsar",
+                     "Always 1, for each pod that has counters, with kubernetes.pods. It also has "
+                     "label_<name> for each of kubernetes.pod_labels.", get=bool),
 )
 
 EXPORTER = (
@@ -267,8 +278,8 @@ EXPORTER = (
           "lost, reset_required, denied, failed, impossible.", "source", "reason"),
     _backend("gpu_exporter_worker_restarts_total", "", "Worker processes that were replaced."),
     _node("gpu_exporter_owner_source_up", "",
-          "1 if a source of owners works: procfs, users, pod_logs, pod_cgroups, kubelet or "
-          "job_dir.", "source"),
+          "1 if a source of owners works: procfs, users, pod_logs, pod_cgroups, kubelet, "
+          "api_server or job_dir.", "source"),
     _node("gpu_exporter_source_up", "",
           "1 if something else that the daemon uses works: xid_events, drm_clients, pci_bus, "
           "web_config, own_process or log.", "source"),

@@ -23,10 +23,14 @@ from exporter.metrics.dcgm_fields import (
     Field,
 )
 from exporter.metrics.native import Labels, distinct_gpus
+from exporter.model.ownership import Pod
 from exporter.model.readings import MigInstance
 from exporter.model.snapshot import Gpu, Snapshot
 
 _BY_NAME = {PREFIX + name: field for field in FIELDS for name in (field.classic, field.new) if name}
+# Labels that some rows have, or that Prometheus adds, which no pod's label may stand in for.
+_RESERVED_LABELS = {"hpc_job", "err_code", "err_msg", "GPU_I_ID", "GPU_I_PROFILE", "pod_uid"}
+_RESERVED_LABELS |= {"job", "instance", "node", "Hostname", "hostname"}
 
 
 class _Row(NamedTuple):
@@ -70,6 +74,7 @@ class Dcgm:
                 name = field.classic if generation == "dcgm-classic" else field.new
                 if name and (generation in field.default_in if listed is None else field in chosen):
                     self.fields[PREFIX + name] = field
+        self._has_pod_uid = settings.dcgm.pod_uid
         host = node_name()
         self._host = {settings.dcgm.host_label: host} if settings.dcgm.host_label else {}
 
@@ -77,7 +82,8 @@ class Dcgm:
         if not self.fields:
             return
         gpus = (gpu for gpu in distinct_gpus(snapshot) if gpu.vendor == "nvidia")
-        rows = [row for gpu in gpus for row in self._rows(gpu)]
+        pods = {(pod.namespace, pod.pod): pod for pod in snapshot.pods}
+        rows = [self._with_pod(row, pods) for gpu in gpus for row in self._rows(gpu)]
         for name, field in self.fields.items():
             if not wanted(name):
                 continue
@@ -95,6 +101,16 @@ class Dcgm:
                 family.add_sample(name, labels, CLASSIC_UNITS[unit](value) if unit else value)
             if family.samples:
                 yield family
+
+    def _with_pod(self, row: _Row, pods: dict[tuple[str, str], Pod]) -> _Row:
+        pod = pods.get((row.labels.get("namespace", ""), row.labels.get("pod", "")))
+        if pod is None:
+            return row
+        labels = row.labels | ({"pod_uid": pod.pod_uid} if self._has_pod_uid else {})
+        for name, value in pod.dcgm_labels.items():
+            is_taken = name in labels or name in _RESERVED_LABELS or not name[0].isalpha()
+            labels.setdefault(f"pod_label_{name}" if is_taken else name, value)
+        return row._replace(labels=labels)
 
     def _rows(self, gpu: Gpu) -> Iterator[_Row]:
         """MIG instances replace their board's row, and a row repeats for each holder."""

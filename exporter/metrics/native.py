@@ -79,6 +79,9 @@ def _subjects(snapshot: Snapshot, limit: int) -> _Subjects:
             add_processes(place, gpu.processes)
     if snapshot.unplaced_processes:
         add_processes({"gpu": "", "uuid": ""}, snapshot.unplaced_processes)
+    add("pod", {}, snapshot.pods)
+    for labels, member in subjects["pod"]:
+        labels |= member.labels
     subjects["backend"] = [({"backend": status.name}, status) for status in snapshot.backends]
     subjects["node"] = [({}, snapshot)]
     return subjects

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import Enum
+
 from msgspec import Struct
 
 
@@ -30,6 +32,24 @@ class ProcessIdentity(Struct, frozen=True, gc=False):
     command: str = ""
     user: str = ""
     owner: Owner | None = None
+    job_in_pod: Owner | None = None
+    """The Slurm job that its cgroup names below its pod's. The pod can write any name there."""
+
+
+class Basis(Enum):
+    """How well a grant's device is known."""
+
+    FIRM = "firm"
+    LOOSE = "loose"
+    """The device is a guess, or empty. Its holder's processes tell better."""
+    SEEN = "seen"
+    """A loose one that its holder's processes have placed."""
+    CLAIMED = "claimed"
+    """The pod's own labels put it on a reserved GPU."""
+    RESERVED = "reserved"
+    """A sharing scheduler keeps the GPU for tenants that the kubelet does not know of."""
+    OTHER = "other"
+    """It may be no GPU at all."""
 
 
 class Allocation(Struct, frozen=True, gc=False):
@@ -40,6 +60,9 @@ class Allocation(Struct, frozen=True, gc=False):
     """A MIG instance of that GPU: its id, or `<profile>@<first memory slice>`."""
     fraction: float | None = 1.0
     """Of the device. None if it is shared in unknown parts."""
+    basis: Basis = Basis.FIRM
+    memory_bytes: int = 0
+    """Where a share is given as memory. The larger of this and `fraction` counts."""
 
 
 class SlurmJob(Struct, frozen=True):
@@ -47,6 +70,20 @@ class SlurmJob(Struct, frozen=True):
     user: str = ""
     account: str = ""
     partition: str = ""
+    name: str = ""
+    array_task: str = ""
+    """Its other id, such as `4_0`."""
+
+
+class Pod(Struct, frozen=True):
+    namespace: str
+    pod: str
+    pod_uid: str
+    controller_kind: str = ""
+    controller: str = ""
+    labels: dict[str, str] = {}
+    """Those that the config allows, by their metric label: `label_<name>`."""
+    dcgm_labels: dict[str, str] = {}
 
 
 class Grants(Struct, frozen=True):
@@ -54,6 +91,10 @@ class Grants(Struct, frozen=True):
 
     allocations: tuple[Allocation, ...] = ()
     jobs: tuple[SlurmJob, ...] = ()
+    complaints: tuple[str, ...] = ()
+    """What was wrong with a part of it."""
+    is_whole: bool = True
+    """Whoever it does not list has no grant."""
 
 
 class Ownership(Struct, frozen=True, kw_only=True):
@@ -62,6 +103,12 @@ class Ownership(Struct, frozen=True, kw_only=True):
     processes: dict[int, ProcessIdentity] = {}
     allocations: tuple[Allocation, ...] = ()
     jobs: tuple[SlurmJob, ...] = ()
+    pods: dict[Owner, Pod] = {}
+    """By tenant."""
+    complaints: tuple[str, ...] = ()
+    """About the job folder."""
+    granted: frozenset[Owner] = frozenset()
+    """The pods with any grant that could be a GPU. The ledger works it out."""
     kubelet_asked: float | None = None
     """When the kubelet's current answer was asked for, on the monotonic clock."""
     job_dir_asked: float | None = None

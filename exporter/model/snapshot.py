@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from exporter.model.ownership import OwnerLabels, SlurmJob
+from exporter.model.ownership import OwnerLabels, Pod, SlurmJob
 from exporter.model.readings import Values
 
 
@@ -100,6 +100,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     unplaced_processes: tuple[Process, ...] = ()
     """From a tool that does not say which GPU they are on."""
     slurm_jobs: tuple[SlurmJob, ...] = ()
+    pods: tuple[Pod, ...] = ()
     backends: tuple[BackendStatus, ...] = ()
     pci_devices: dict[str, int] = {}
     owner_source_up: dict[str, bool] = {}

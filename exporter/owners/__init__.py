@@ -1,4 +1,4 @@
-"""Finds out who runs each process and who was granted each device, without an API server."""
+"""Finds out who runs each process and who was granted each device."""
 
 from exporter.owners.host import HostOwners
 

@@ -11,6 +11,7 @@ _POD = re.compile(r"(?:^|-)pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{1
 _CONTAINER = re.compile(r"(?:^|[-:])([0-9a-f]{64})(?:\.scope)?$")
 _SLURM_ROOT = re.compile(r"slurm(?:_.+)?|(?:.+_)?slurmstepd\.scope")
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+_USER_MANAGER = re.compile(r"user@(\d{1,10})\.service")
 _QOS_CLASSES = ("burstable", "besteffort")
 
 
@@ -22,6 +23,8 @@ class Cgroup(NamedTuple):
     slurm_uid: int | None = None
     slurm_step: str = ""
     """The step's path, where the job has a SLUID in place of its id."""
+    delegated_to: int | None = None
+    """The user who may name the cgroups here."""
 
 
 def parse(content: str) -> Cgroup:
@@ -32,19 +35,27 @@ def parse(content: str) -> Cgroup:
 
 def _rank(cgroup: Cgroup) -> tuple[bool, ...]:
     in_slurm = bool(cgroup.slurm_job or cgroup.slurm_step)
-    return cgroup.in_kubernetes, in_slurm, bool(cgroup.container_id), cgroup.slurm_uid is not None
+    has_user = (cgroup.slurm_uid, cgroup.delegated_to) != (None, None)
+    return cgroup.in_kubernetes, in_slurm, bool(cgroup.container_id), has_user
 
 
 def _parse_path(path: str) -> Cgroup:
+    """Whoever runs in a cgroup may be able to make others below it, under any name. So the
+    outermost pod or job counts, and none below a user's own service manager."""
     found = Cgroup()
     segments = path.split("/")
     in_slurm = False
     for position, segment in enumerate(segments):
-        if uid := pod_uid(segment):
+        if not found.pod_uid and (manager := _USER_MANAGER.fullmatch(segment)):
+            below = (_CONTAINER.search(name) for name in reversed(segments[position:]))
+            container = next((match[1] for match in below if match), "")
+            return Cgroup(container_id=container, delegated_to=int(manager[1]))
+        if not found.in_kubernetes and (uid := pod_uid(segment)):
             # What came before is the node's own container, as under kind.
             found = Cgroup(in_kubernetes=True, pod_uid=uid)
-        # Below a pod the kubelet knows the first id. Elsewhere the innermost counts.
-        if (match := _CONTAINER.search(segment)) and not (found.pod_uid and found.container_id):
+        # In Kubernetes the kubelet knows the first id. Elsewhere the innermost counts.
+        match = _CONTAINER.search(segment)
+        if match and not (found.in_kubernetes and found.container_id):
             by_cri = "crio-" in segment or "cri-containerd" in segment
             found = found._replace(
                 container_id=match[1], in_kubernetes=found.in_kubernetes or by_cri
@@ -54,9 +65,9 @@ def _parse_path(path: str) -> Cgroup:
         elif in_slurm and (match := re.fullmatch(r"uid_(\d{1,10})", segment)):
             found = found._replace(slurm_uid=int(match[1]))
         elif in_slurm and (match := re.fullmatch(r"job_(\d+)", segment)):
-            found = found._replace(slurm_job=match[1])
+            return found._replace(slurm_job=match[1])
         elif in_slurm and _SLUID.fullmatch(segment):
-            found = found._replace(slurm_step="/".join(segments[: position + 2]))
+            return found._replace(slurm_step="/".join(segments[: position + 2]))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from exporter.model.ownership import Basis
 from exporter.vendors import VENDORS
 
 _UUID = r"(?:gpu|mig)-[0-9a-f-]+"
@@ -15,6 +16,13 @@ _PLAIN = re.compile(
 _OLD_MIG = re.compile(rf"mig-({_UUID})/(\d+)/\d+")
 _GKE_MIG = re.compile(r"(nvidia\d+)/gi(\d+)")
 _REPLICA = re.compile(r"(?:::|/vgpu)\d+$")
+# HAMi and Volcano number the shares of a GPU, and Volcano also its units of memory and cores.
+_SHARE = re.compile(r"((?:gpu|mig)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-(\w+-)?\d+")
+_OF_GPUS = re.compile(r"(?i)gpu|\bmig\b|vcuda|dcu")
+_OF_OTHER_DEVICES = re.compile(
+    r"(?i)rdma|sriov|roce|mlnx|mellanox|hostdev|net|nic|\b(ib|efa|fuse|kvm|tun|sgx|qat)\b"
+    r"|compute-domain"
+)
 _DRA = {driver: rule for v in VENDORS.values() for driver, rule in v.dra_devices.items()}
 
 
@@ -24,6 +32,7 @@ class DeviceId(NamedTuple):
     device: str
     instance: str = ""
     is_replica: bool = False
+    basis: Basis = Basis.FIRM
 
 
 def parse_device_id(text: str) -> DeviceId | None:
@@ -34,12 +43,25 @@ def parse_device_id(text: str) -> DeviceId | None:
     return DeviceId(name, "", bool(replicas)) if _PLAIN.fullmatch(name) else None
 
 
+def parse_grant(resource: str, text: str) -> DeviceId | None:
+    """None only if it is known to be no GPU."""
+    if share := _SHARE.fullmatch(text.lower()):
+        return DeviceId("" if share[2] else share[1], "", True, Basis.LOOSE)
+    parsed = parse_device_id(text)
+    if parsed and (_OF_GPUS.search(resource) or not re.fullmatch(_PCI_ADDRESS, parsed.device)):
+        return parsed
+    unknown = _by_name_alone(resource)
+    return parsed._replace(basis=Basis.OTHER) if parsed and unknown else unknown
+
+
+def _by_name_alone(resource: str) -> DeviceId | None:
+    if _OF_GPUS.search(resource):
+        return DeviceId("", "", True, Basis.LOOSE)
+    return None if _OF_OTHER_DEVICES.search(resource) else DeviceId("", basis=Basis.OTHER)
+
+
 def parse_claim(driver: str, device: str) -> DeviceId | None:
-    if driver not in _DRA:
-        return None
-    pattern, name = _DRA[driver]
-    match = re.fullmatch(pattern, device)
-    if match is None:
-        return None
-    instance = f"{match['profile']}@{match['start']}" if match.groupdict().get("profile") else ""
-    return DeviceId(match.expand(name), instance)
+    for pattern, (name, instance) in _DRA.get(driver, {}).items():
+        if match := re.fullmatch(pattern, device):
+            return DeviceId(match.expand(name), match.expand(instance))
+    return _by_name_alone(driver)

@@ -11,50 +11,87 @@ import re
 
 from exporter.model.ownership import Allocation, Grants, Owner, SlurmJob
 from exporter.owners.device_ids import parse_device_id
-from exporter.text import printable
+from exporter.text import one_line, printable
 
-_MAX_BYTES = 1 << 16
-_BY_INDEX = re.compile(r"(\d+)(?:\.(\d+))?")
+_MAX_BYTES = 1 << 22
+_PROBLEM_FILE = ".problem"
+"""Where the prolog says why it could not record the last job."""
+_KEYS = ("user", "account", "partition", "name", "array")
 
 
 def read(folder: str) -> Grants:
-    files = sorted((entry.name, entry.path) for entry in os.scandir(folder) if entry.is_file())
-    return _parse({name: _lines(path) for name, path in files if _device(name)})
+    try:
+        files = sorted(entry.name for entry in os.scandir(folder) if entry.is_file())
+    except FileNotFoundError:  # the first prolog after a reboot makes it
+        return Grants(is_whole=False)
+    jobs: dict[str, SlurmJob] = {}
+    shares: dict[tuple[str, str, str], float] = {}
+    complaints = []
+    for name in files:
+        device, path = _device(name), f"{folder}/{name}"
+        if device is None and name != _PROBLEM_FILE:
+            continue
+        try:
+            text = _text(path)
+        except ValueError as error:
+            complaints.append(one_line(f"{path} is not read: {error}"))
+            continue
+        if device is None:
+            complaints += [one_line(f"the prolog says: {text}")] if text else []
+            continue
+        for number, line in enumerate(text.splitlines(), 1):
+            try:
+                entry = _line(line)
+            except ValueError as error:
+                complaints.append(one_line(f"{path}:{number} is not read: {error}"))
+                continue
+            if entry:
+                job, shares[entry[0].slurm_job, device[0], device[1]] = entry
+                if job != SlurmJob(job.slurm_job) or job.slurm_job not in jobs:
+                    jobs[job.slurm_job] = job
+    allocations = tuple(
+        Allocation(Owner(slurm_job=job, user=jobs[job].user), device, instance, share)
+        for (job, device, instance), share in shares.items()
+    )
+    return Grants(allocations, tuple(jobs.values()), tuple(complaints[:8]), not complaints)
 
 
-def _lines(path: str) -> list[str]:
+def _text(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            return file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace").splitlines()
+            data = file.read(1 << 16)
+            data += file.read(_MAX_BYTES) if len(data) == 1 << 16 else b""
     except FileNotFoundError:  # an epilog has just removed it
-        return []
+        return ""
+    if len(data) > _MAX_BYTES:
+        raise ValueError("it is over 4 MiB")
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError("it has NUL bytes; save it as UTF-8")
+    return text
 
 
 def _device(name: str) -> tuple[str, str] | None:
-    if match := _BY_INDEX.fullmatch(name):
+    if match := re.fullmatch(r"([0-9]+)(?:\.([0-9]+))?", name):
         return match[1], match[2] or ""
-    parsed = parse_device_id(name)
-    return parsed and (parsed.device, parsed.instance)
+    if parsed := parse_device_id(name):
+        return parsed.device, parsed.instance
+    board, _, instance = name.rpartition(".")
+    parsed = parse_device_id(board) if instance.isdigit() else None
+    return parsed and (parsed.device, instance)
 
 
-def _parse(files: dict[str, list[str]]) -> Grants:
-    jobs: dict[str, SlurmJob] = {}
-    grants: dict[tuple[str, str, str], None] = {}
-    for name, lines in files.items():
-        device, instance = _device(name) or ("", "")
-        for line in lines:
-            words = [printable(word) for word in line.split()]
-            if not words or words[0].startswith("#"):
-                continue
-            facts = {key: value for key, _, value in (word.partition("=") for word in words[1:])}
-            job = SlurmJob(
-                words[0], *(facts.get(key, "") for key in ("user", "account", "partition"))
-            )
-            if facts or job.slurm_job not in jobs:
-                jobs[job.slurm_job] = job
-            grants[job.slurm_job, device, instance] = None
-    allocations = tuple(
-        Allocation(Owner(slurm_job=job, user=jobs[job].user), device, instance)
-        for job, device, instance in grants
-    )
-    return Grants(allocations, tuple(jobs.values()))
+def _line(line: str) -> tuple[SlurmJob, float] | None:
+    """The job and its share of the device. None for a blank line or a comment."""
+    words = [printable(word) for word in re.split(r"(?:^|\s)#", line)[0].split()]
+    if not words:
+        return None
+    if "=" in words[0] or len(words[0]) > 128:
+        raise ValueError("it does not start with a job id")
+    facts = {key.lower(): value for key, _, value in (word.partition("=") for word in words[1:])}
+    share = re.fullmatch(r"([1-9][0-9]{0,8})/([1-9][0-9]{0,8})", facts.get("share", "1/1"))
+    if share is None or int(share[1]) > int(share[2]):
+        raise ValueError("its share is no fraction such as 1/4")
+    job = SlurmJob(words[0], *(facts.get(key, "").strip("\"'") for key in _KEYS))
+    return job, int(share[1]) / int(share[2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from exporter.model.ownership import Allocation
+from exporter.model.ownership import Allocation, Owner
 from exporter.owners import cgroups, pod_resources
 from exporter.owners.pod_logs import PodLogs
 from exporter.sources import SourceError
@@ -27,7 +27,7 @@ class Kubelet:
         return self._allocations
 
 
-def finished_pods(logs: PodLogs, sysfs: str) -> set[tuple[str, str]]:
+def pods_alive(logs: PodLogs, sysfs: str) -> dict[Owner, bool]:
     """The kubelet may list a pod until it is deleted. By then it has logs but no cgroup.
 
     `logs` has to be the older listing: the kubelet makes a pod's cgroup before its log folder.
@@ -36,4 +36,6 @@ def finished_pods(logs: PodLogs, sysfs: str) -> set[tuple[str, str]]:
     if live is None:
         message = f"none under {sysfs}/fs/cgroup; mount the host's /sys and set paths.sysfs"
         raise SourceError("unavailable", message)
-    return set(logs.pods.values()) - {logs.pods[uid] for uid in live if uid in logs.pods}
+    # A name can have an ended pod and a new one, and then the live one comes last.
+    uids = sorted(logs.pods, key=live.__contains__)
+    return {Owner(*logs.pods[uid]): uid in live for uid in uids}

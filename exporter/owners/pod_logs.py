@@ -42,6 +42,9 @@ class PodLogs:
                 return owner
         return self._only_containers.get(cgroup.pod_uid)
 
+    def pod(self, uid: str) -> Owner | None:
+        return Owner(*self.pods[uid]) if uid in self.pods else None
+
 
 def _list(*folders: str) -> list[list[str]]:
     """Either folder is enough."""

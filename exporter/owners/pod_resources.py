@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from exporter.model.ownership import Allocation, Owner
-from exporter.owners.device_ids import DeviceId, parse_claim, parse_device_id
+from msgspec.structs import replace
+
+from exporter.model.ownership import Allocation, Basis, Owner
+from exporter.owners.device_ids import DeviceId, parse_claim, parse_grant
 from exporter.text import decode
 
 _Message = dict[int, list[memoryview]]
 _FIXED_SIZES = {1: 8, 5: 4}
+_RESERVING_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
@@ -56,8 +59,26 @@ def _text(message: _Message, number: int) -> str:
 
 def _device_ids(message: _Message, number: int) -> Counter[DeviceId]:
     """Count the ids in a list of ContainerDevices. A device repeats for each NUMA node it is on."""
-    raw = {bytes(id_) for devices in _children(message, number) for id_ in devices.get(2, ())}
-    return Counter(device for id_ in sorted(raw) if (device := parse_device_id(decode(id_))))
+    raw = {
+        (resource, bytes(id_))
+        for devices in _children(message, number)
+        for resource in [_text(devices, 1)]
+        for id_ in devices.get(2, ())
+    }
+    return Counter(filter(None, (parse_grant(name, decode(id_)) for name, id_ in sorted(raw))))
+
+
+def _grants(
+    owner: Owner, device: DeviceId, count: int, advertised: Counter[DeviceId]
+) -> list[Allocation]:
+    if device.basis is Basis.LOOSE:  # each share may turn out to be of another GPU
+        return [Allocation(owner, device.device, "", None, Basis.LOOSE)] * (
+            count if device.device else 1
+        )
+    fraction: float | None = 1.0
+    if device.is_replica:
+        fraction = count / advertised[device] if advertised[device] >= count else None
+    return [Allocation(owner, device.device, device.instance, fraction, device.basis)]
 
 
 def allocations(listed: bytes, allocatable: bytes) -> tuple[Allocation, ...]:
@@ -65,19 +86,24 @@ def allocations(listed: bytes, allocatable: bytes) -> tuple[Allocation, ...]:
     advertised = _device_ids(_message(memoryview(allocatable)), 1)
     found = []
     for pod in _children(_message(memoryview(listed)), 1):
+        own: list[Allocation] = []
         for container in _children(pod, 3):
             if 2 not in container and 5 not in container:
                 continue
             owner = Owner(_text(pod, 2), _text(pod, 1), _text(container, 1))
-            for device, replicas in _device_ids(container, 2).items():
-                fraction: float | None = 1.0
-                if device.is_replica:
-                    fraction = (
-                        replicas / advertised[device] if advertised[device] >= replicas else None
-                    )
-                found.append(Allocation(owner, device.device, device.instance, fraction))
+            granted = _device_ids(container, 2)
+            own += [
+                a for device, n in granted.items() for a in _grants(owner, device, n, advertised)
+            ]
             for resource in _children(container, 5):
                 for claim in _children(resource, 4):
-                    if claimed := parse_claim(_text(claim, 2), _text(claim, 4)):
-                        found.append(Allocation(owner, claimed.device, claimed.instance, None))
+                    if named := parse_claim(_text(claim, 2), _text(claim, 4)):
+                        own.append(
+                            Allocation(owner, named.device, named.instance, None, named.basis)
+                        )
+        if any(a.device and a.basis is not Basis.OTHER for a in own):
+            own = [a for a in own if a.device]  # the rest are units of memory or cores
+        if own and own[0].owner.namespace in _RESERVING_NAMESPACES:
+            own = [replace(a, basis=Basis.RESERVED) for a in own]
+        found += own
     return tuple(sorted(found, key=lambda a: (a.owner, a.device, a.instance)))

@@ -5,16 +5,23 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from exporter.model.ownership import Owner, ProcessIdentity
+from exporter.owners.cgroups import Cgroup
 from exporter.owners.pids import PidTable
 from exporter.owners.pod_logs import PodLogs
 from exporter.owners.procfs import Facts, Procfs
 from exporter.owners.users import Users
 from exporter.sources import Feed
 
+if TYPE_CHECKING:
+    from exporter.owners.pod_watch import PodWatch
+
 _RELIST_SECONDS = 1.0
 _LISTING_WAIT_SECONDS = 0.1
+_CONTAINER_WAIT_SECONDS = 15.0
+"""A container's name may come this long after its pod's."""
 _SHORT_ID = 12
 
 
@@ -32,16 +39,23 @@ class ProcessOwners:
     """For use by one thread."""
 
     def __init__(
-        self, procfs: Procfs, users: Users, pod_logs: Feed[PodLogs] | None, trust: float
+        self,
+        procfs: Procfs,
+        users: Users,
+        pod_logs: Feed[PodLogs] | None,
+        watch: PodWatch | None,
+        trust: float,
     ) -> None:
         self.table = PidTable(self._read, trust)
         self._procfs = procfs
         self._users = users
         self._pod_logs = pod_logs
+        self._watch = watch
         self._relisted = 0.0
         self._job_uids: dict[str, int] = {}
         """One user for each job with processes, so that its series do not split."""
         self._scheduler_users: dict[str, str] = {}
+        self._listed_jobs: set[str] = set()
         self._revision = 0
 
     def _read(self, pid: int, entry: _Entry | None) -> _Entry | None:
@@ -61,8 +75,12 @@ class ProcessOwners:
     def identify(
         self, vendor: str, pids: Collection[int], named_users: Mapping[str, str], complete: bool
     ) -> dict[int, ProcessIdentity]:
-        """`named_users` has the users that the scheduler gives for its jobs."""
+        """`named_users` has the jobs that the scheduler lists, each with its user or nothing."""
         entries = self.table.get(vendor, pids, complete)
+        if named_users.keys() != self._listed_jobs:
+            self._listed_jobs = set(named_users)
+            self._revision += 1
+        named_users = {job: user for job, user in named_users.items() if user}
         if not named_users.items() <= self._scheduler_users.items():
             self._scheduler_users.update(named_users)
             self._revision += 1
@@ -71,7 +89,7 @@ class ProcessOwners:
             if entry.named_at != revision:
                 self._name(entry, revision)
         if self._job_uids or self._scheduler_users:
-            jobs = {e.identity.owner.slurm_job for e in self.table.known() if e.identity.owner}
+            jobs = {e.facts.cgroup.slurm_job for e in self.table.known() if e.facts.cgroup}
             self._job_uids = {job: uid for job, uid in self._job_uids.items() if job in jobs}
             self._scheduler_users = {
                 job: user
@@ -95,39 +113,54 @@ class ProcessOwners:
         stat, uid, cgroup = entry.facts
         user = "" if uid is None else self._users.name(uid)
         owner = self._owner(entry, user)
-        entry.identity = ProcessIdentity(stat.started, stat.command, user or "", owner)
+        job = self._job(entry) if owner and owner.pod else None
+        entry.identity = ProcessIdentity(stat.started, stat.command, user or "", owner, job)
         is_settled = user is not None and (owner is not None or cgroup is None)
+        if owner and owner.pod and not owner.container:
+            is_settled &= time.monotonic() > entry.seen + _CONTAINER_WAIT_SECONDS
         entry.named_at = revision if is_settled else None
 
     def _owner(self, entry: _Entry, user: str | None) -> Owner | None:
-        _, uid, cgroup = entry.facts
+        cgroup, earlier = entry.facts.cgroup, entry.identity.owner
         if cgroup is None:
             return None
-        earlier = entry.identity.owner
         if earlier and earlier.container:  # its log folder may be gone by now
             return earlier
-        if cgroup.in_kubernetes or cgroup.container_id:
+        container = cgroup.container_id[:_SHORT_ID]
+        if cgroup.delegated_to is not None and container:
+            user = self._users.name(cgroup.delegated_to)
+            return Owner(container=container, user=user) if user else None
+        if cgroup.in_kubernetes or container:
             # From a private cgroup namespace, a neighbour's path may show nothing but its id.
-            pod, is_sure = self._pod(entry)
+            pod, is_sure = self._pod(entry, cgroup)
             if pod or cgroup.in_kubernetes or not is_sure:
-                return pod
-        if job := cgroup.slurm_job:
-            uid = uid if cgroup.slurm_uid is None else cgroup.slurm_uid
-            if uid is not None:
-                self._job_uids.setdefault(job, uid)
-            user = self._job_user(job) if job in self._job_uids else None
-            return Owner(slurm_job=job, user=user) if user else None
-        if cgroup.slurm_step:
-            return None
-        if cgroup.container_id:
-            return Owner(container=cgroup.container_id[:_SHORT_ID])
+                return pod or (earlier if earlier and earlier.pod else None)
+        if cgroup.slurm_job or cgroup.slurm_step:
+            return self._job(entry)
+        if container:
+            return Owner(container=container)
         return Owner(user=user) if user else None
 
-    def _pod(self, entry: _Entry) -> tuple[Owner | None, bool]:
-        """The pod, and whether the answer comes from a listing that is newer than the process."""
-        feed, cgroup = self._pod_logs, entry.facts.cgroup
-        if feed is None or cgroup is None:
-            return None, True
+    def _job(self, entry: _Entry) -> Owner | None:
+        _, uid, cgroup = entry.facts
+        if not (cgroup and (job := cgroup.slurm_job)):
+            return None
+        if cgroup.in_kubernetes and job not in self._listed_jobs:
+            return None
+        uid = uid if cgroup.slurm_uid is None else cgroup.slurm_uid
+        if uid is not None:
+            self._job_uids.setdefault(job, uid)
+        user = self._job_user(job) if job in self._job_uids else None
+        return Owner(slurm_job=job, user=user) if user else None
+
+    def _pod(self, entry: _Entry, cgroup: Cgroup) -> tuple[Owner | None, bool]:
+        """The pod, and whether the answer comes from a listing that is newer than the process.
+
+        Under gVisor and Kata, processes run in the pod's sandbox, which is none of its containers.
+        """
+        feed, watched = self._pod_logs, self._watch.owner(cgroup) if self._watch else None
+        if feed is None or (watched and watched.container):
+            return watched, True
         if pod := feed.latest and feed.latest.value.owner(cgroup):
             return pod, True
         now = time.monotonic()
@@ -137,4 +170,7 @@ class ProcessOwners:
         latest, fault = feed.latest, feed.source.fault
         has_none = fault is not None and fault.reason in ("unavailable", "denied")
         is_sure = has_none or (latest is not None and latest.asked >= entry.seen)
-        return latest.value.owner(cgroup) if latest else None, is_sure
+        pod = latest.value.owner(cgroup) if latest else None
+        if pod is None and is_sure:
+            pod = (latest.value.pod(cgroup.pod_uid) if latest else None) or watched
+        return pod, is_sure

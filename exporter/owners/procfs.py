@@ -17,6 +17,7 @@ from exporter.vendors import VENDORS
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _GPU_DEVICES = tuple(path for vendor in VENDORS.values() for path in vendor.device_files)
 _STEP_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
+_MOST_ANCESTORS = 64
 _GONE = (FileNotFoundError, ProcessLookupError, NotADirectoryError, PermissionError)
 """The process has ended, or hidepid hides it. Any other error is a fault of the source."""
 
@@ -91,15 +92,23 @@ class Procfs:
         stat = self.stat(pid)
         if stat is None or not (self.sees_host or self._has_gpu_open(pid)):
             return None
-        uid = re.search(r"^Uid:\s+(\d+)", _read(f"{self.root}/{pid}/status"), re.MULTILINE)
-        content = _read(f"{self.root}/{pid}/cgroup")
-        cgroup = cgroups.parse(content) if content else None
-        if cgroup and cgroup.slurm_step and not cgroup.slurm_job:
-            cgroup = cgroup._replace(slurm_job=self._slurm_job_of_step(cgroup.slurm_step))
+        uid, cgroup = self._uid(pid), self._cgroup(pid)
+        if cgroup and cgroup.slurm_step:
+            cgroup = cgroup._replace(slurm_job=self._job_of_step(cgroup.slurm_step))
+        elif cgroup == Cgroup():  # Slurm may be tracking its jobs without cgroups
+            cgroup = Cgroup(slurm_job=self._job_of_ancestor(stat.parent))
         after = self.stat(pid)
         if after is None or after.started != stat.started:
             return None
-        return Facts(stat, int(uid[1]) if uid else None, cgroup)
+        return Facts(stat, uid, cgroup)
+
+    def _uid(self, pid: int) -> int | None:
+        match = re.search(r"^Uid:\s+(\d+)", _read(f"{self.root}/{pid}/status"), re.MULTILINE)
+        return int(match[1]) if match else None
+
+    def _cgroup(self, pid: int) -> Cgroup | None:
+        content = _read(f"{self.root}/{pid}/cgroup")
+        return cgroups.parse(content) if content else None
 
     def _has_gpu_open(self, pid: int) -> bool:
         """Old drivers give host pids to a container, where the same number is someone else."""
@@ -110,15 +119,30 @@ class Procfs:
                     return True
         return False
 
-    def _slurm_job_of_step(self, step: str) -> str:
+    def _job_of_step(self, step: str) -> str:
         """A SLUID holds no job id, but the step daemon shows it in its process title."""
-        for pid in _read(f"{self._sysfs}/fs/cgroup{step}/slurm/cgroup.procs").split():
-            if self._is_step_daemon(pid) and (
-                title := _STEP_TITLE.match(_read(f"{self.root}/{pid}/cmdline"))
-            ):
-                return title[1]
-        return ""
+        pids = _read(f"{self._sysfs}/fs/cgroup{step}/slurm/cgroup.procs").split()
+        jobs = (self._job_in_title(int(pid), self.stat(int(pid))) for pid in pids if pid.isdigit())
+        return next(filter(None, jobs), "")
 
-    def _is_step_daemon(self, pid: str) -> bool:
-        stat = self.stat(int(pid)) if pid.isdigit() else None
-        return stat is not None and stat.command == "slurmstepd"
+    def _job_of_ancestor(self, pid: int) -> str:
+        """The outermost, since a job can start anything below itself."""
+        job = ""
+        for _ in range(_MOST_ANCESTORS):
+            stat = self.stat(pid) if pid > 1 else None
+            if stat is None:
+                break
+            if (named := self._job_in_title(pid, stat)) and self._cgroup(pid) == Cgroup():
+                job = named
+            pid = stat.parent
+        return job
+
+    def _job_in_title(self, pid: int, stat: Stat | None) -> str:
+        """Anybody can take a step daemon's title, and give it to a program that is setuid root."""
+        if stat is None or stat.command != "slurmstepd" or self._uid(pid) != 0:
+            return ""
+        with contextlib.suppress(OSError):
+            if "slurmstepd" not in os.path.basename(os.readlink(f"{self.root}/{pid}/exe")):
+                return ""
+        title = _STEP_TITLE.match(_read(f"{self.root}/{pid}/cmdline"))
+        return title[1] if title else ""

@@ -75,7 +75,7 @@ def rocm_smi(host):
 @pytest.mark.parametrize("set_up", [nvml, nvidia_smi, amdgpu, rocm_smi])
 def test_the_backends_column(host, set_up):
     backend = set_up.__name__.replace("_", "-")
-    host.process(10, cgroup=JOB), write(host.jobs / "0", "42 user=ada account=lab\n")
+    host.process(10, cgroup=JOB), write(host.jobs / "0", "42 user=ada account=lab name=a\n")
     for name, text in (("vendor", "0x10de"), ("class", "0x030200")):
         write(host.sysfs / "bus/pci/devices/0000:1a:00.0" / name, text)
     once_started = set_up(host)
@@ -84,4 +84,6 @@ def test_the_backends_column(host, set_up):
         once_started()
     given = {name for name in daemon.after_polls(4).names() if not name.startswith("gpu_exporter")}
     promised = {metric.name for metric in CATALOGUE if backend in metric.backends}
-    assert {name for name in given if name.startswith("gpu_")} == promised
+    assert {name for name in given if name.startswith("gpu_")} == promised - {
+        "gpu_pod_info"
+    }  # which needs an API server

@@ -232,3 +232,9 @@ def test_the_shipped_default_file_holds_the_real_defaults():
 )
 def test_every_shipped_file_is_valid(host, path):
     assert host.run("check-config", path).stdout == f"{path}: OK\n"
+
+
+def test_two_pod_labels_that_become_one_metric_label_are_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("kubernetes: {pod_labels: [cost.center, cost-center]}")
+    with pytest.raises(ConfigError, match="cost-center would both be label_cost_center"):
+        load(str(tmp_path / "c.yaml"))

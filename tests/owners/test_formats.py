@@ -46,7 +46,7 @@ SLUID = "s8FJK3W0Q1ZT40"
         (f"/docker/{NODE_ID}/system.slice/docker-{ID}.scope", Cgroup(container_id=ID)),
         (
             f"/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-{ID}.scope/container",
-            Cgroup(container_id=ID),
+            Cgroup(container_id=ID, delegated_to=1000),
         ),
         (f"/machine.slice/libpod/{ID}", Cgroup(container_id=ID)),
         ("/slurm_node7/uid_1500/job_42/step_0/task_1", Cgroup(slurm_job="42", slurm_uid=1500)),
@@ -58,6 +58,15 @@ SLUID = "s8FJK3W0Q1ZT40"
             f"/system.slice/slurmstepd.scope/{SLUID}/step_0/user/task_0",
             Cgroup(slurm_step=f"/system.slice/slurmstepd.scope/{SLUID}/step_0"),
         ),
+        (
+            f"/kubepods/pod{UID}/{ID}/system.slice/slurmstepd.scope/job_42/step_0/user/task_0",
+            IN_POD._replace(slurm_job="42"),
+        ),
+        # What a user can write below their own cgroup.
+        (f"/kubepods/pod{UID}/{ID}/kubepods/pod{UID[::-1].replace('-', '')}/{NODE_ID}", IN_POD),
+        (f"/slurm/job_42/step_0/slurm/uid_0/job_43/pod{UID}/{ID}", Cgroup(slurm_job="42")),
+        ("/user.slice/user@7.service/slurmstepd.scope/job_42", Cgroup(delegated_to=7)),
+        (f"/user.slice/user@7.service/pod{UID}/crio-{ID}", Cgroup(container_id=ID, delegated_to=7)),
         ("/user.slice/job_42/myslurm/job_7", Cgroup()),
         (f"/system.slice/tripod{UID}.service", Cgroup()),
         ("/", Cgroup()),
@@ -119,6 +128,8 @@ REPLICAS = (
         (NVIDIA, INSTANCES, ["nvidia6/gi9"], {"9": 1}),
         (NVIDIA, INSTANCES, ["nvidia6/gi9/vgpu1"], {"9": 1}),
         (NVIDIA, INSTANCES, [("gpu.nvidia.com", "gpu-6-mig-1g10gb-19-1")], {"10": 1}),
+        (NVIDIA, INSTANCES, [("gpu.nvidia.com", "gpu-6-mig-19-0-1")], {"9": 1}),
+        (NVIDIA, INSTANCES, [("gpu.nvidia.com", "gpu-6-mig-9-4-4")], {"1": 1}),
         (PARTITION, (), ["amdgpu_xcp_1"], {"": 1}),
         (PARTITION, (), ["0000:1a:00.0"], {}),
     ],
@@ -153,7 +164,7 @@ def test_a_damaged_reply_is_refused_or_names_only_granted_devices(data):
         found = pod_resources.allocations(reply[:cut] + data.draw(st.binary(max_size=6)), b"")
     except ValueError:
         found = ()
-    assert {allocation.device for allocation in found} <= {UUID.lower()}
+    assert {allocation.device for allocation in found} <= {UUID.lower(), ""}
 
 
 def test_the_job_folder_in_both_formats(tmp_path):
@@ -171,3 +182,28 @@ def test_the_job_folder_in_both_formats(tmp_path):
         ("104", "ada", UUID.lower(), ""),
     }
     assert SlurmJob("104", "ada", "ml", "gpu") in grants.jobs
+
+
+@pytest.mark.parametrize(
+    ("content", "account", "complaint"),
+    [
+        ("7 user=ada account=ml\r\n".encode("utf-16"), "ml", None),
+        (b"7 User=ada ACCOUNT=ml # account=old\n", "ml", None),
+        (b"# old\n" * 20_000 + b"7 user=ada account=ml\n", "ml", None),
+        (
+            b"user=bob account=x\n7 user=ada account=ml\n",
+            "ml",
+            "0:1 is not read: it does not start",
+        ),
+        (b"7 user=ada share=3/2\n", None, "no fraction"),
+        ("7 user=ada\n".encode("utf-16-le"), None, "0 is not read: it has NUL bytes"),
+        (b"7\n" * 3_000_000, None, "over 4 MiB"),
+    ],
+    ids=["UTF-16", "case and comment", "long", "no id", "share", "NUL", "huge"],
+)
+def test_an_odd_job_file_is_read_right_or_refused_by_name(tmp_path, content, account, complaint):
+    write(tmp_path / "0", content)
+    grants = job_dir.read(str(tmp_path))
+    assert grants.jobs == ((SlurmJob("7", "ada", account),) if account else ())
+    assert [complaint in text for text in grants.complaints] == [True] * bool(complaint)
+    assert grants.is_whole == (not complaint)

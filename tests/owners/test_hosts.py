@@ -1,12 +1,9 @@
 """Slurm jobs, containers and users, on the real daemon."""
 
-import subprocess
-
-import pytest
 from pytest import approx
 
+from tests.support.amd import Card
 from tests.support.host import write
-from tests.support.needs import ROOT
 
 JOB = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0\n"
 
@@ -75,11 +72,38 @@ def test_a_job_listed_without_a_user_takes_that_of_its_processes(host):
     assert owners(daemon.after_polls(), "gpu_workload_allocated") == expected
 
 
-def test_a_missing_job_folder_shows(host):
-    host.nvidia()
-    daemon = host.serve(paths={"job_dir": str(host.root / "gone")})
-    assert daemon.after_polls(15).get("gpu_exporter_owner_source_up", source="job_dir") == 0
-    assert len(daemon.lines("level=warning", "gone")) == 1
+def test_a_job_folder_that_is_not_there_yet_is_no_fault_and_accuses_nobody(host):
+    host.nvidia().gpus[0].start(host.process(10, cgroup=JOB.format(42)))
+    daemon = host.serve(paths={"job_dir": str(host.root / "later")})
+    scrape = daemon.after_polls(12)
+    assert scrape.get("gpu_exporter_owner_source_up", source="job_dir") == 1
+    assert not scrape.all("gpu_workload_allocated") and not daemon.lines("level=warning")
+    assert host.run("doctor", f"--config.file={host.config_path}").returncode == 0
+
+
+def test_without_cgroups_a_job_is_found_by_a_step_daemon_that_is_roots(host):
+    gpus = host.nvidia(gpus=4).gpus
+    in_docker = f"0::/system.slice/docker-{'ab' * 32}.scope\n"
+    for number, options in enumerate([{}, {"uid": 61001}, {"cgroup": in_docker}, {}]):
+        step = host.process(20 + number, "slurmstepd", **options)
+        write(host.procfs / f"{step}/cmdline", b"slurmstepd: [1.batch]\0")
+        shell = host.process(30 + number, uid=61001, parent=step)
+        gpus[number].start(host.process(10 + number, uid=61001, parent=shell))
+    (host.procfs / "23/exe").symlink_to("/usr/bin/su")
+    jobs = host.serve().after_polls().all("gpu_workload_processes")
+    assert [sample.labels["slurm_job"] for sample in jobs] == ["1", "", "", ""]
+
+
+def test_an_index_on_a_node_with_two_vendors_bills_one_card(host):
+    host.nvidia(gpus=1)
+    card = Card(host, 0, 0x41)
+    card.run(host.process(10, cgroup=JOB.format(42)), 1 << 30)
+    write(host.jobs / "0", "42 user=ada\n")
+    daemon = host.serve(backend=["nvml", "amdgpu"], paths={"job_dir": str(host.jobs)})
+    before, after = daemon.after_polls(3), daemon.after_polls(3)
+    assert after.by("uuid", "gpu_workload_allocated") == {f"GPU-{card.unique_id}": 1}
+    assert after.rise(before, "gpu_workload_held_seconds_total", uuid=host.node.gpus[0].uuid) == 0
+    assert len(daemon.lines("level=warning", "job 42 was granted 0")) == 1
 
 
 def test_a_reused_pid_never_keeps_the_old_owner(host):
@@ -116,57 +140,3 @@ def test_outside_the_hosts_pid_namespace_no_wrong_owner_is_named(host):
     assert scrape.get("gpu_processes") is None
     assert scrape.get("gpu_exporter_owner_source_up", source="procfs") == 0
     assert len(daemon.lines("cannot see the host's pids", "hostPID: true")) == 1
-
-
-@pytest.fixture
-def slurm(host):
-    """Run the shipped prolog or epilog. Slurm's GPU 0 is the second by index, and by minor."""
-    gpus = host.nvidia(gpus=3).gpus
-    listing = [
-        f"slurmd: Gres Name={name} Type=h100 Count=1 Index={gpu.minor} ID=7696487 File=/dev/nvidia{gpu.minor} Links=(null)"
-        for name in ("gpu", "shard")
-        for gpu in (gpus[1], gpus[2], gpus[0])
-    ]
-    write(host.tools / "slurmd", "#!/bin/sh\ncat >&2 <<END\n" + "\n".join(listing) + "\nEND\n")
-    (host.tools / "slurmd").chmod(0o755)
-
-    def run(script, job, **variables):
-        environment = {
-            "GPU_JOB_DIR": str(host.jobs),
-            "SLURMD": str(host.tools / "slurmd"),
-            "NVIDIA_GPUS": str(host.procfs / "driver/nvidia/gpus"),
-            "SLURM_JOB_ID": job,
-            "SLURM_JOB_USER": "ada",
-            "SLURM_JOB_ACCOUNT": "ml",
-            "SLURM_JOB_PARTITION": "gpu",
-        }
-        subprocess.run([ROOT / "deploy/slurm" / script], env=environment | variables, check=True)
-
-    return run
-
-
-def test_the_prolog_and_epilog_show_a_job_that_runs_nothing(host, slurm):
-    gpus = host.node.gpus
-    daemon = host.serve(paths={"job_dir": str(host.jobs)})
-    slurm("prolog.sh", "4", SLURM_JOB_GPUS="0,2")
-    slurm("prolog.sh", "42", SLURM_JOB_GPUS="1", CUDA_VISIBLE_DEVICES=gpus[1].uuid)
-    slurm("prolog.sh", "43")  # it has no GPU
-    held = {("0", "4", "", "ada"): 1, ("1", "4", "", "ada"): 1, ("1", "42", "", "ada"): 1}
-    scrape = daemon.until(lambda s: owners(s, "gpu_workload_allocated") == held)
-    assert (
-        scrape.get("gpu_slurm_job_info", slurm_job=4, user="ada", account="ml", partition="gpu")
-        == 1
-    )
-    assert sorted(path.name for path in host.jobs.glob("GPU-*")) == [gpus[0].uuid, gpus[1].uuid]
-
-    slurm("epilog.sh", "4")
-    left = {("1", "42", "", "ada"): 1}
-    scrape = daemon.until(lambda s: owners(s, "gpu_workload_allocated") == left)
-    assert scrape.get("gpu_slurm_job_info", slurm_job=4, account="ml") == 1  # as its counters stay
-
-
-def test_the_prolog_never_fails_a_job(host, slurm):
-    slurm("prolog.sh", "4", SLURM_JOB_GPUS="0", SLURMD="/bin/false")
-    slurm("prolog.sh", "4", SLURM_JOB_GPUS="0", GPU_JOB_DIR=str(host.procfs / "1/stat/x"))
-    slurm("epilog.sh", "4", GPU_JOB_DIR=str(host.procfs / "1/stat/x"))
-    assert not list(host.jobs.glob("GPU-*"))

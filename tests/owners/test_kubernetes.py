@@ -1,13 +1,17 @@
 """Pods on the real daemon, with a kubelet on the official gRPC server."""
 
+import dataclasses
 import shutil
+import time
 
 import pynvml as nv
+import pytest
 from pytest import approx
 
-from exporter.model.ownership import Grants
-from exporter.owners.host import recent
-from exporter.owners.kubelet import Kubelet
+from exporter.config.schema import Paths
+from exporter.model.ownership import Owner
+from exporter.owners.pod_grants import PodGrants
+from exporter.owners.pod_logs import PodLogs
 from exporter.sources import ErrorCounts, Feed, Source
 from tests.standin import GIB, Mig
 from tests.support.host import Pod
@@ -191,11 +195,25 @@ def test_a_reply_over_4_mib(host, kubelet):
     assert serve(host, kubelet).scrape().by("pod", "gpu_workload_allocated") == {"train": 1}
 
 
-def test_allocations_are_dropped_after_30_seconds_without_an_answer(host, kubelet):
-    kubelet.grant(host.pod("ml", "train"), "GPU-1234")
+@pytest.mark.parametrize("sees_cgroups", [True, False])
+def test_grants_last_while_the_kubelet_is_away_for_as_long_as_their_pods(
+    host, kubelet, sees_cgroups
+):
+    kubelet.advertised = [f"GPU-1234::{n}" for n in range(4)]
+    pods = {name: host.pod("ml", name) for name in ("busy", "idle", "ends")}
+    for number, pod in enumerate(pods.values()):
+        kubelet.grant(pod, f"GPU-1234::{number}")
     kubelet.start()
-    client = Kubelet(host.kubelet_socket)
-    source = Source("kubelet", "", ErrorCounts())
-    feed = host.stop_later(Feed(source, lambda: Grants(client.allocations())))
-    assert feed.refresh(10)
-    assert [len(recent(feed, feed.latest.asked + age)[1].allocations) for age in (29, 31)] == [1, 0]
+    errors = ErrorCounts()
+    logs = host.stop_later(Feed(Source("pod_logs", "", errors), lambda: PodLogs(str(host.logs))))
+    paths = Paths(sysfs=str(host.sysfs if sees_cgroups else host.root))
+    grants = PodGrants(host.kubelet_socket, paths, logs, None, errors)
+    asking, alive = map(host.stop_later, grants.feeds)
+    assert asking.refresh(10)
+    kubelet.stop(), host.finish(pods["ends"])
+    asking.refresh(10), alive.refresh(10)
+    asking.latest = dataclasses.replace(asking.latest, asked=asking.latest.asked - 35)
+
+    asked, standing = grants.current(time.monotonic(), lambda: {Owner("ml", "busy")})
+    expected = {"busy": 0.25, "idle": 0.25} if sees_cgroups else {"busy": 0.25}
+    assert (asked, {a.owner.pod: a.fraction for a in standing}) == (None, expected)

@@ -31,10 +31,13 @@ class Pod:
     namespace: str
     name: str
     containers: tuple = ("main",)
+    given_uid: str = ""
 
     @property
     def uid(self):
-        return str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{self.namespace}/{self.name}"))
+        return self.given_uid or str(
+            uuid.uuid5(uuid.NAMESPACE_DNS, f"{self.namespace}/{self.name}")
+        )
 
     @property
     def slice(self):
@@ -75,6 +78,7 @@ class Host:
             "sysfs": str(self.sysfs),
             "pod_logs": str(self.logs),
             "kubelet_socket": self.kubelet_socket,
+            "service_account": str(root / "service-account"),
             "nvidia_smi": str(self.tools / "nvidia-smi"),
             "rocm_smi": str(self.tools / "rocm-smi"),
         }

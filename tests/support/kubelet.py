@@ -87,7 +87,14 @@ class Kubelet:
             if claims
             else [],
         }
-        self.pods.append({"name": pod.name, "namespace": pod.namespace, "containers": [entry]})
+        earlier = self.revoke(pod)
+        self.pods.append({"name": pod.name, "namespace": pod.namespace, "containers": [*earlier, entry]})
+
+    def revoke(self, pod):
+        """Returns its containers."""
+        own = [p for p in self.pods if (p["namespace"], p["name"]) == (pod.namespace, pod.name)]
+        self.pods = [p for p in self.pods if p not in own]
+        return own[0]["containers"] if own else []
 
     def list_reply(self):
         return ListResponse(pod_resources=self.pods).SerializeToString()

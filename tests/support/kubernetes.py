@@ -8,6 +8,7 @@ import subprocess
 import yaml
 
 from tests.support.certificates import Authority
+from tests.support.host import write
 from tests.support.needs import ROOT, program
 from tests.support.prometheus import free_port
 from tests.support.waiting import eventually
@@ -78,13 +79,25 @@ def _operator_kinds():
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, port, start_server):
+        self.folder, self.port, self._start_server = folder, port, start_server
         self.environment = os.environ | {
             "KUBECONFIG": str(folder / "kubeconfig"),
             "HOME": str(folder),
             "PATH": f"{os.path.dirname(program('helm'))}:{os.environ['PATH']}",
             "IMAGE": "localhost/example",
         }
+
+    def start_server(self):
+        self.server = self._start_server()
+        eventually(lambda: self.must("kubectl get --raw /readyz"), 90, pause=0.5)
+
+    def mount_account(self, host, *token_options, name="gpu-exporter"):
+        """Give a host a token of the chart's service account. Returns a pod's environment."""
+        line = f"kubectl -n gpu-exporter create token {name} {' '.join(token_options)}"
+        write(host.root / "service-account/token", self.must(line).stdout)
+        write(host.root / "service-account/ca.crt", (self.folder / "ca.crt").read_bytes())
+        return {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.port)}
 
     def shell(self, line, documents=None):
         text = documents and yaml.safe_dump_all(documents)
@@ -146,16 +159,22 @@ def cluster(folder):
         "--service-account-issuer=https://127.0.0.1",
         "--service-cluster-ip-range=10.0.0.0/24",
         "--allow-privileged",
+        "--authorization-mode=RBAC",
+        "--disable-admission-plugins=ServiceAccount",  # no controller makes the default ones
     ]
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(open(folder / "log", "w"))
-        for argv in (etcd, api_server):
+
+        def start(argv):
             process = stack.enter_context(
                 subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log)
             )
             stack.callback(process.kill)
-        running = Cluster(folder)
-        eventually(lambda: running.must("kubectl get --raw /readyz"), 90, pause=0.5)
+            return process
+
+        start(etcd)
+        running = Cluster(folder, port, lambda: start(api_server))
+        running.start_server()
         running.must("kubectl apply -f -", list(_operator_kinds()))
         running.must("kubectl wait --for condition=established crd --all")
         yield running

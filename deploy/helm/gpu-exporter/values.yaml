@@ -17,6 +17,7 @@ daemonSets: {}
 config:
   # A stale driver library or lost device access is cured only by a new container.
   exit_after_backend_down: 15m
+  # With `kubernetes: {pods: true}`, the chart adds a role that can read every pod's spec.
 env:
   NVIDIA_VISIBLE_DEVICES: all
   NVIDIA_DRIVER_CAPABILITIES: utility
@@ -72,8 +73,12 @@ dashboards:
   labels:
     grafana_dashboard: "1"
 
-# Allows no traffic out, and traffic in to the port alone.
+# Allows traffic in to the port alone, and out only to the API server, if the config needs that.
 networkPolicy:
   enabled: false
   # NetworkPolicyPeers that may scrape. Without any, everyone may.
   from: []
+  apiServer:
+    ports: [443, 6443]
+    # NetworkPolicyPeers with its addresses. Without any, those ports are open to everywhere.
+    to: []

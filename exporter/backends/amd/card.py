@@ -15,7 +15,7 @@ from exporter.backends.amd.firmware import Firmware
 from exporter.backends.amd.ras import Ras
 from exporter.backends.base import GpuError, Settings
 from exporter.backends.slots import merged
-from exporter.linux import read_file
+from exporter.linux import list_folder, read_file
 from exporter.model.readings import Fields, Identity
 
 
@@ -41,7 +41,10 @@ class Card:
         """These files are the kernel's own notes, and wake nothing."""
         device, settings = self._device, self._settings
         names = (cells.label(read_file(f"{device}/{name}")) for name in ("product_name", "device"))
+        drm, own = f"{settings.sysfs}/class/drm", os.path.realpath(device)
+        files = [name for name in list_folder(drm) if name.startswith("renderD")]
         return Identity(
+            aliases=tuple(f.lower() for f in files if os.path.realpath(f"{drm}/{f}/device") == own),
             index=0,
             uuid=board.uuid(read_file(f"{device}/unique_id")),
             vendor="amd",

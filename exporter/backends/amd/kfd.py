@@ -46,7 +46,9 @@ def nodes(sysfs: str) -> dict[str, list[Node]]:
         render = f"renderD{facts.get('drm_render_minor')}"
         device = os.path.basename(os.path.realpath(f"{sysfs}/class/drm/{render}/device"))
         device = device.replace("xcp.", "xcp_")
-        aliases = (device,) if device.startswith("amdgpu_xcp_") else ()
+        aliases = (
+            (render.lower(), device) if device.startswith("amdgpu_xcp_") else (render.lower(),)
+        )
         memory = _properties(f"{root}/{name}/mem_banks/0").get("size_in_bytes") or None
         node = Node(gpu_id, f"{facts.get('unique_id', 0):x}", aliases, render, memory)
         boards.setdefault(board, []).append(node)

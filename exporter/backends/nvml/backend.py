@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import pynvml as nv
 
-from exporter.backends.base import Backend, DevicesChanged, Link, Request, Settings
+from exporter.backends.base import Backend, DevicesChanged, GpuError, Link, Request, Settings
 from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import backend_error, fatal_error
 from exporter.backends.nvml.device import Device
 from exporter.backends.nvml.events import XidWatcher, address
 from exporter.backends.nvml.identity import Driver
-from exporter.linux import list_folder
+from exporter.linux import list_folder, read_file
 from exporter.model.readings import Fields, Identity
 
 
@@ -26,6 +27,8 @@ class Nvml(Backend):
         self._bound = self._bound_devices()
         self._driver = Driver()
         self._devices: dict[int, Device] = {}
+        self._count = 0
+        self._lost: dict[int, GpuError] = {}
         self._xids = XidWatcher(link, settings.timeout)
 
     def _bound_devices(self) -> set[str]:
@@ -36,7 +39,7 @@ class Nvml(Backend):
         if self._bound_devices() != self._bound:
             raise DevicesChanged
         try:
-            count = nv.nvmlDeviceGetCount()
+            self._count = nv.nvmlDeviceGetCount()
         except nv.NVMLError as error:
             raise backend_error(error.value, "nvmlDeviceGetCount") from None
         if not self._driver.version:
@@ -45,12 +48,32 @@ class Nvml(Backend):
             except nv.NVMLError as error:
                 self.link.problem("driver version", "failed", f"driver version: {error}")
         self._xids.begin_poll(request.xids)
-        return range(min(count, 256))
+        return range(min(self._count, 256))
 
     def identify(self, index: int) -> Identity:
-        if index not in self._devices or self._devices[index].is_due_in_full:
-            self._find(index)
+        self._lost.pop(index, None)
+        try:
+            if index not in self._devices or self._devices[index].is_due_in_full:
+                self._find(index)
+        except GpuError as error:
+            noted = None if index in self._devices else self._from_the_kernel(index)
+            if noted is None:
+                raise
+            self._lost[index] = error
+            return noted
         return self._devices[index].identify(self._driver)
+
+    def _from_the_kernel(self, index: int) -> Identity | None:
+        """Name a GPU that was lost before we came, so that its pods are found. NVML lists GPUs in
+        the order of their addresses."""
+        if len(self._bound) != self._count:
+            return None
+        address = sorted(self._bound)[index]
+        text = read_file(f"{self.settings.procfs}/driver/nvidia/gpus/{address}/information")
+        uuid = re.search(r"GPU UUID:\s*(GPU-[0-9a-f-]{36})", text)
+        minor = re.search(r"Device Minor:\s*(\d+)", text)
+        aliases = (f"nvidia{minor[1]}",) if minor else ()
+        return uuid and Identity(index=index, uuid=uuid[1], pci_bus_id=address, aliases=aliases)
 
     def _find(self, index: int) -> None:
         try:
@@ -63,6 +86,8 @@ class Nvml(Backend):
             raise DevicesChanged
 
     def read(self, index: int) -> Fields:
+        if index in self._lost:
+            raise self._lost[index]
         return self._devices[index].read()
 
 

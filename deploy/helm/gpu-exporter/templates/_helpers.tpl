@@ -41,3 +41,11 @@ web.yaml: |
     key_file: /etc/gpu-exporter-tls/tls.key
 {{- end }}
 {{- end }}
+
+{{/* Takes the root context and a key of config.kubernetes. Not empty if any DaemonSet has it on. */}}
+{{- define "gpu-exporter.uses" -}}
+{{- $root := index . 0 }}{{ $key := index . 1 }}
+{{- range $overrides := $root.Values.daemonSets | default (dict "default" dict) }}
+{{- if dig "kubernetes" $key false (mergeOverwrite (deepCopy $root.Values) $overrides).config }}on{{ end }}
+{{- end }}
+{{- end }}

@@ -43,7 +43,11 @@ spec:
         {{- merge (dict "checksum/config" (sha256sum $files)) .podAnnotations | toYaml | nindent 8 }}
     spec:
       hostPID: true
-      automountServiceAccountToken: false
+      {{- $asksTheApi := dig "kubernetes" "pods" false .config }}
+      {{- if $asksTheApi }}
+      serviceAccountName: {{ include "gpu-exporter.name" $ }}
+      {{- end }}
+      automountServiceAccountToken: {{ $asksTheApi }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 5
       {{- range $key, $value := pick . "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "tolerations" "imagePullSecrets" }}

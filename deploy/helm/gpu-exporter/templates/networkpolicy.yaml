@@ -14,4 +14,16 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+  {{- if include "gpu-exporter.uses" (list . "pods") }}
+  {{- $api := .Values.networkPolicy.apiServer | default dict }}
+  egress:
+    - ports:
+        {{- range $api.ports | default (list 443 6443) }}
+        - {port: {{ . }}, protocol: TCP}
+        {{- end }}
+      {{- with $api.to }}
+      to:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+  {{- end }}
 {{- end }}

@@ -1,0 +1,27 @@
+{{- if include "gpu-exporter.uses" (list . "pods") }}
+{{- $name := include "gpu-exporter.name" . }}
+{{- $role := printf "%s-%s" .Release.Namespace $name -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "gpu-exporter.metadata" (list . $name nil) }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+  labels:
+    {{- include "gpu-exporter.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $role }}
+  labels:
+    {{- include "gpu-exporter.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,107 @@
+"""Which pods hold which devices: the kubelet's answer, kept true while the kubelet is away."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from exporter.config.schema import Paths
+from exporter.model.ownership import Allocation, Owner
+from exporter.owners.kubelet import Kubelet, pods_alive
+from exporter.owners.pod_logs import PodLogs
+from exporter.sources import ErrorCounts, Feed, Source
+
+if TYPE_CHECKING:
+    from exporter.owners.pod_watch import PodWatch
+
+KUBELET_SECONDS = 5.0
+DROP_AFTER_SECONDS = 30.0
+_SIDE_READ_SECONDS = 0.5
+
+
+class PodGrants:
+    def __init__(
+        self,
+        socket: str,
+        paths: Paths,
+        logs: Feed[PodLogs] | None,
+        watch: PodWatch | None,
+        errors: ErrorCounts,
+    ) -> None:
+        self._sysfs = paths.sysfs
+        self._logs = logs
+        self._watch = watch
+        self._client = Kubelet(socket)
+        source = Source("kubelet", "kubelet gives no allocations", errors, optional=True)
+        self.kubelet = Feed(source, self._ask, KUBELET_SECONDS, patience=7.0)
+        cost = "without pod cgroups, a finished pod holds its GPU until the kubelet drops it"
+        self._alive = Feed(Source("pod_cgroups", cost, errors), self._find_alive, KUBELET_SECONDS)
+        self.feeds: list[Feed[Any]] = [self.kubelet, self._alive]
+        self._ended: set[Owner] = set()
+        """Since the kubelet's last answer. One that returns under its name has another grant."""
+        self._refined: tuple[object, object, tuple[Allocation, ...]] = None, None, ()
+
+    def _ask(self) -> tuple[Allocation, ...]:
+        allocations = self._client.allocations()
+        if allocations and self._logs:
+            self._logs.refresh(_SIDE_READ_SECONDS)
+            if self._logs.source.up:
+                self._alive.refresh(_SIDE_READ_SECONDS)
+        alive = self._recently_alive(time.monotonic()) or {}
+        return tuple(each for each in allocations if alive.get(each.owner.tenant, True))
+
+    def _find_alive(self) -> dict[Owner, bool]:
+        logs = self._logs.latest if self._logs else None
+        return pods_alive(logs.value, self._sysfs) if logs else {}
+
+    def _recently_alive(self, now: float) -> dict[Owner, bool] | None:
+        answer = self._alive.latest
+        return answer.value if answer and now - answer.asked < DROP_AFTER_SECONDS else None
+
+    def tick(self, now: float) -> None:
+        answer = self.kubelet.latest
+        if (
+            answer
+            and answer.value
+            and not self.kubelet.source.up
+            and self._logs
+            and self._logs.source.up
+        ):
+            self._alive.tick(now)
+        else:
+            self._alive.watch()
+
+    def current(
+        self, now: float, at_work: Callable[[], set[Owner]]
+    ) -> tuple[float | None, tuple[Allocation, ...]]:
+        """When the kubelet's answer was asked for, unless it is old, and the grants that stand."""
+        answer = self.kubelet.latest
+        if answer is None:
+            return None, ()
+        is_recent, allocations = now - answer.asked < DROP_AFTER_SECONDS, answer.value
+        if is_recent and self.kubelet.source.up:
+            self._ended = set()
+        else:
+            allocations = self._of_living_pods(allocations, now, None if is_recent else at_work())
+        if self._watch:
+            from exporter.owners.sharing import refine
+
+            pods = self._watch.by_tenant
+            if self._refined[0] != allocations or self._refined[1] is not pods:
+                self._refined = allocations, pods, tuple(refine(allocations, pods))
+            allocations = self._refined[2]
+        return answer.asked if is_recent else None, allocations
+
+    def _of_living_pods(
+        self, allocations: tuple[Allocation, ...], now: float, at_work: set[Owner] | None
+    ) -> tuple[Allocation, ...]:
+        """With `at_work`, the answer is old, and a pod needs a sign of life to keep its grant."""
+        alive = self._recently_alive(now) or {}
+        self._ended.update(tenant for tenant, lives in alive.items() if not lives)
+        standing = [each for each in allocations if each.owner.tenant not in self._ended]
+        if at_work is None:
+            return tuple(standing)
+        watched = self._watch.pods if self._watch and self._watch.source.up else {}
+        living = at_work | alive.keys() | watched.keys()
+        return tuple(each for each in standing if each.owner.tenant in living)

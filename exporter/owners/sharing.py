@@ -1,0 +1,50 @@
+"""Adds what the pods themselves say to the kubelet's grants.
+
+Users can write their pods' annotations. So one counts only where the kubelet has no better word:
+for a share under HAMi or Volcano, and on a GPU that KAI has reserved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from exporter.model.ownership import Allocation, Basis, Owner
+from exporter.owners.pod_objects import Share, WatchedPod
+
+_NO_SHARE = Share("", None, 0)
+
+
+def refine(
+    allocations: tuple[Allocation, ...], pods: Mapping[Owner, WatchedPod]
+) -> Iterator[Allocation]:
+    shares: dict[Owner, Iterator[Share]] = {}
+    for each in allocations:
+        pod = pods.get(each.owner.tenant)
+        if pod and pod.is_finished:
+            continue
+        if pod and each.basis is Basis.LOOSE:
+            share = next(shares.setdefault(each.owner.tenant, iter(pod.sharing.shares)), _NO_SHARE)
+            limit = pod.limits.get(each.owner.container, _NO_SHARE)
+            each = replace(
+                each,
+                device=share.device or each.device,
+                fraction=max(share.fraction or 0, limit.fraction or 0) or None,
+                memory_bytes=max(share.memory_bytes, limit.memory_bytes),
+            )
+        elif pod and each.basis is Basis.RESERVED:
+            yield from _tenants(each, pod.sharing.kai_groups, pods)
+        yield each
+
+
+def _tenants(
+    reserved: Allocation, groups: frozenset[str], pods: Mapping[Owner, WatchedPod]
+) -> Iterator[Allocation]:
+    for tenant, pod in pods.items():
+        is_tenant = tenant.namespace != reserved.owner.namespace and pod.sharing.kai_groups & groups
+        if is_tenant and pod.containers and not pod.is_finished:
+            _, fraction, memory = pod.sharing.kai_share
+            owner = replace(tenant, container=pod.containers[0])
+            device, instance = reserved.device, reserved.instance
+            yield Allocation(owner, device, instance, fraction, Basis.CLAIMED, memory)

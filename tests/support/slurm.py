@@ -1,0 +1,118 @@
+"""A real one-node Slurm on loopback, from unpacked Debian packages. It needs root, for its device
+files, and touches no cgroup."""
+
+import contextlib
+import os
+import socket
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.host import write
+from tests.support.needs import ROOT
+from tests.support.prometheus import free_port
+from tests.support.waiting import eventually
+
+_USR = ROOT / ".tools/slurm/usr"
+_LIBRARIES = _USR / f"lib/{os.uname().machine}-linux-gnu"
+
+
+class Slurm:
+    def __init__(self, folder):
+        self.folder, self.node = folder, socket.gethostname().partition(".")[0]
+        self.environment = {
+            "LD_LIBRARY_PATH": f"{_LIBRARIES}:{_LIBRARIES}/slurm-wlm",
+            "PATH": f"{_USR}/bin:{_USR}/sbin:/usr/bin:/bin",
+            "SLURM_CONF": str(folder / "slurm.conf"),
+        }
+
+    def run(self, *argv):
+        options = {"env": self.environment, "cwd": self.folder, "text": True, "timeout": 30}
+        return subprocess.check_output(argv, **options).strip()
+
+    def submit(self, *options, script="sleep 300"):
+        return self.run("sbatch", "--parsable", "--output=/dev/null", *options, "--wrap", script)
+
+    def script(self, name, command, **variables):
+        """Slurm clears the environment of the programs that it runs."""
+        settings = " ".join(
+            f"{key}={value}" for key, value in (self.environment | variables).items()
+        )
+        write(self.folder / name, f'#!/bin/sh\n{settings} exec {command} "$@"\n')
+        (self.folder / name).chmod(0o755)
+        return self.folder / name
+
+
+def _configure(slurm, host, gres, resources):
+    folder, node = slurm.folder, slurm.node
+    write(folder / "gres.conf", gres.replace("/dev/", f"{folder}/dev/"))
+    for word in gres.replace(",", " ").replace("=", " ").split():
+        if word.startswith("/dev/") and not (device := folder / word[1:]).exists():
+            device.parent.mkdir(parents=True, exist_ok=True)
+            os.mknod(device, stat.S_IFCHR, os.makedev(1, 3))
+    write(folder / "cgroup.conf", f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={folder}/cgroup\n")
+    variables = {
+        "GPU_JOB_DIR": host.jobs,
+        "NVIDIA_GPUS": host.procfs / "driver/nvidia/gpus",
+        "SLURM_PATH": _USR / "bin",
+        "SLURMD": slurm.script("list", f"{_USR}/sbin/slurmd -d {_USR}/sbin/slurmstepd"),
+    }
+    settings = {
+        "ClusterName": "test",
+        "SlurmctldHost": f"{node}(127.0.0.1)",
+        "SlurmctldPort": free_port(),
+        "SlurmdPort": free_port(),
+        "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+        "AuthInfo": f"socket={folder}/munge.sock,cred_expire=5",
+        "PluginDir": _LIBRARIES / "slurm-wlm",
+        "StateSaveLocation": folder / "state",
+        "SlurmdSpoolDir": folder / "spool",
+        "SlurmctldPidFile": folder / "slurmctld.pid",
+        "SlurmdPidFile": folder / "slurmd.pid",
+        "MailProg": "/bin/true",
+        "ProctrackType": "proctrack/linuxproc",
+        "TaskPlugin": "task/none",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_CPU",
+        "SlurmdParameters": "config_overrides",
+        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
+        "GresTypes": "gpu,shard",
+        "Prolog": slurm.script("prolog", ROOT / "deploy/slurm/prolog.sh", **variables),
+        "Epilog": slurm.script("epilog", ROOT / "deploy/slurm/epilog.sh", **variables),
+        "PrologFlags": "Alloc",
+        "PrologEpilogTimeout": 5,
+        "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=16 Gres={resources}",
+        "PartitionName": "gpu Nodes=ALL Default=YES",
+    }
+    write(folder / "slurm.conf", "".join(f"{key}={value}\n" for key, value in settings.items()))
+
+
+@contextlib.contextmanager
+def cluster(host, gres, resources):
+    """`gres` is the text of gres.conf, and `resources` the node's Gres."""
+    # Slurm listens on the address of the host's name.
+    assert socket.gethostbyname(socket.gethostname()).startswith("127.")
+    with tempfile.TemporaryDirectory(prefix="slurm") as name, contextlib.ExitStack() as stack:
+        slurm = Slurm(folder := Path(name))
+        folder.chmod(0o755)
+        (folder / "state").mkdir(), (folder / "spool").mkdir()
+        _configure(slurm, host, gres, resources)
+        log = stack.enter_context(open(host.root / "slurm.log", "w"))
+
+        def start(*argv):
+            options = {"env": slurm.environment, "cwd": folder, "stdout": log, "stderr": log}
+            stack.callback(stack.enter_context(subprocess.Popen(argv, **options)).terminate)
+
+        slurm.run("mungekey", "-c", "-k", "key")
+        files = "--key-file=key", "--pid-file=munge.pid", "--seed-file=seed"
+        start("munged", "-Ff", f"--socket={folder}/munge.sock", *files)
+        eventually((folder / "munge.sock").exists)
+        start("slurmctld", "-D")
+        start("slurmd", "-D", "-d", _USR / "sbin/slurmstepd")
+        eventually(lambda: slurm.run("sh", "-c", "sinfo -ho %t; true") == "idle", 60, pause=0.3)
+        try:
+            yield slurm
+        finally:
+            slurm.run("scancel", "--partition=gpu")
+            eventually(lambda: not slurm.run("squeue", "-h"), 60, pause=0.3)
