@@ -13,7 +13,8 @@ RUN python3 -m pip --python /opt/gpu-exporter/bin/python install --no-cache-dir 
 
 FROM python:3.13-slim-bookworm
 # The base image has no bytecode, and on a read-only root each worker would compile it again.
-RUN python3 -m compileall -q -x '/(test|tests|idlelib|site-packages)/' /usr/local/lib/python3.13
+RUN python3 -m compileall -q -x '/(test|tests|idlelib|site-packages)/' /usr/local/lib/python3.13 \
+    && install -d -o 65534 -g 65534 /var/lib/gpu-exporter
 COPY --from=build /opt/gpu-exporter /opt/gpu-exporter
 ENV PATH=/opt/gpu-exporter/bin:$PATH \
     NVIDIA_VISIBLE_DEVICES=all \

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.development
 
-.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet hardware clean
+.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet bench-report hardware clean
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,9 @@ $(VENV): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# With STATE= it stores nothing.
+STATE ?= .state
+run: export GPU_EXPORTER_PATHS_STATE_DIR = $(STATE)
 run: .venv/.product
 	@if $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
 		exec $(BIN)/gpu-exporter serve; \
@@ -61,6 +64,9 @@ bench: $(VENV)
 
 bench-fleet: $(VENV)
 	$(BIN)/python -m benchmarks.fleet
+
+bench-report: $(VENV)
+	$(BIN)/python -m benchmarks.bills
 
 # This installs nothing, so that it works without a network.
 hardware:

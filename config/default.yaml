@@ -40,6 +40,15 @@ workloads:
   # How long an ended workload keeps its counters. Keep it above the scrape interval.
   keep_ended: 5m
 
+usage:
+  # How long the store keeps its rows.
+  keep: 400d
+  # How long a tenant keeps its counters after its last use. A Prometheus that is away for
+  # less loses nothing.
+  keep_idle: 6h
+  # Offer the stored rows at /api/v1/usage.
+  serve: false
+
 peaks:
   # How far back the peak metrics look. Keep it above the scrape interval.
   window: 1m
@@ -76,6 +85,8 @@ paths:
   pod_logs: /var/log
   # Slurm allocations, in dcgm-exporter's HPC job mapping format.
   job_dir: null
+  # Where usage and latched faults are stored. Without one, nothing is.
+  state_dir: null
   # Holds the token and ca.crt for the API server, where a kubernetes setting is on.
   service_account: /var/run/secrets/kubernetes.io/serviceaccount
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,11 +18,13 @@ from exporter.model.snapshot import BackendStatus, Snapshot
 from exporter.polling.reporter import SEARCH_SECONDS
 from exporter.polling.status import Status
 from exporter.sources import ErrorCounts
+from exporter.usage.book import UsageBook
 
 PAUSE_SECONDS = 2.5
 """The daemon calls in every second. After a longer silence, the whole process was paused."""
 RESUME_SECONDS = 5.0
 """After a pause, the time that polls get before anything is called down."""
+_COLLECT_SECONDS = 15.0
 
 
 class Clock(NamedTuple):
@@ -37,6 +40,7 @@ class HostState:
     owner_sources_up: dict[str, bool] = field(default_factory=dict)
     sources_up: dict[str, bool] = field(default_factory=dict)
     log_lines_dropped: int = 0
+    store_up: bool | None = None
     holds_driver: bool = False
     """A killed worker is still there."""
     reload_succeeded: bool = True
@@ -59,11 +63,14 @@ class Bookkeeper:
 
     def __init__(self, rules: Rules, errors: ErrorCounts, clock: Clock | None = None) -> None:
         self._errors = errors
-        self._clock = clock or Clock()
+        self.clock = clock or Clock()
         self._changed = threading.Condition()
         self._ledger = Ledger(rules)
+        self._usage = UsageBook(self._ledger.journal, self.clock.monotonic())
+        self._usage.keep_idle = rules.keep_idle_tenants
+        self._collected = self.clock.monotonic()
         self._status = Status()
-        self._problems = Problems(clock=self._clock.monotonic)
+        self._problems = Problems(clock=self.clock.monotonic)
         self._subscribers: list[Callable[[Poll], None]] = []
         self._vendors: dict[str, _Vendor] = {}
         self._faults: dict[str, Fault] = {}
@@ -71,7 +78,7 @@ class Bookkeeper:
         self._selection = ""
         self._ready = False
         self._released = False
-        self._last_worked = self._last_called = self._clock.monotonic()
+        self._last_worked = self._last_called = self.clock.monotonic()
         self._snapshot: Snapshot | None = None
         self._expires = -math.inf
 
@@ -98,8 +105,15 @@ class Bookkeeper:
 
     def set_rules(self, rules: Rules) -> None:
         with self._changed:
-            self._ledger.rules = rules
+            self._ledger.rules, self._usage.keep_idle = rules, rules.keep_idle_tenants
             self._touch()
+
+    @contextlib.contextmanager
+    def usage(self) -> Iterator[UsageBook]:
+        """For the store. The lock is held meanwhile, so nothing in the block may wait."""
+        with self._changed:
+            yield self._usage
+            self._snapshot = None
 
     def note_host(self, host: HostState) -> None:
         with self._changed:
@@ -112,10 +126,10 @@ class Bookkeeper:
             vendor = self._vendors.get(poll.vendor)
             if vendor is None:  # it was on its way when the driver was released
                 return
-            now, wall = self._catch_up(), self._clock.wall()
+            now, wall = self._catch_up(), self.clock.wall()
             self._touch()
             self._ledger.record(poll, ownership, now, wall)
-            for backend, reason in self._status.record(poll, self._clock.monotonic(), wall):
+            for backend, reason in self._status.record(poll, self.clock.monotonic(), wall):
                 self._errors.add(backend, reason)
             vendor.due, vendor.is_stalled = now + poll.next_within, False
             vendor.sources_up = poll.sources_up
@@ -123,6 +137,9 @@ class Bookkeeper:
             if poll.complete or poll.failures:
                 vendor.finished = poll.started or now
             self._ready = self._ready or (self._all_tried and self._ledger.has_heard_from_all())
+            if now - self._collected > _COLLECT_SECONDS:
+                self._collected = now
+                self._usage.collect(now)
             self._note_faults(poll.backend, ownership)
             self._log()
             self._changed.notify_all()
@@ -166,7 +183,7 @@ class Bookkeeper:
 
     def _catch_up(self) -> float:
         """Withdraw what has grown too old since the last call, and return the time."""
-        now = self._clock.monotonic()
+        now = self.clock.monotonic()
         if now - self._last_called > PAUSE_SECONDS:
             self._ledger.excuse(now + RESUME_SECONDS)
             self._last_worked += now - self._last_called
@@ -232,12 +249,14 @@ class Bookkeeper:
         backends = self._status.backends(self._released)
         of_drivers = {k: up for v in self._vendors.values() for k, up in v.sources_up.items()}
         return Snapshot(
-            timestamp_seconds=self._clock.wall(),
+            timestamp_seconds=self.clock.wall(),
             error=None if gpus else self._why_no_gpus(backends),
             gpus=gpus,
             unplaced_processes=self._ledger.unplaced_processes(),
             slurm_jobs=self._ledger.jobs(),
             pods=self._ledger.pods(),
+            usage=self._usage.view(self.clock.monotonic(), self._ledger.cards()),
+            store_up=host.store_up,
             backends=backends,
             pci_devices=host.pci_devices,
             owner_source_up=host.owner_sources_up,

@@ -81,6 +81,7 @@ def _rules(config: Config) -> Rules:
         keep_ended_processes=config.processes.keep_ended,
         keep_ended_workloads=config.workloads.keep_ended,
         peak_window=config.peaks.window,
+        keep_idle_tenants=config.usage.keep_idle,
     )
 
 
@@ -99,6 +100,7 @@ class Monitor:
         self.books = Bookkeeper(_rules(config), self.errors)
         self.feeds: list[Feed[Any]] = []
         """Others' feeds, which are watched for a hang and shown in the snapshot."""
+        self.store: Source | None = None
         self._config = config
         self._usage_only = usage_only
         self._owners = owners(self.errors) if owners else self._host_owners(config)
@@ -239,6 +241,7 @@ class Monitor:
                 owner_sources_up=self._owners.sources_up(),
                 sources_up={name: works for name, works in up.items() if works is not None},
                 log_lines_dropped=logs.lines_dropped(),
+                store_up=self.store.up if self.store else None,
                 holds_driver=self._released and bool(self._unkillable),
                 reload_succeeded=self._reload_succeeded,
             )

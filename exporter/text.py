@@ -16,3 +16,8 @@ def one_line(text: str, limit: int = 300) -> str:
     """Shorten another program's output for use inside one of our messages."""
     line = printable(" ".join(text[: limit * 10].split()))
     return line if len(line) <= limit else line[:limit] + "..."
+
+
+def spreadsheet_safe(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return printable(f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text)

@@ -171,9 +171,10 @@ def _usage():
             return total(name, level, by, where)
 
         top = f"topk(25, {of('held_hours')} > 0)"
+        used = of("used_hours" if level == "team" else "busy_hours")
         columns = {
             "Held": (top, "suffix: h"),
-            "Efficiency": (f"{of('busy_hours')} / {top}", "percentunit"),
+            "Efficiency": (f"clamp_max({used} / {top}, 1)", "percentunit"),
             "Energy": (f"{of('kwh')} and {top}", "kwatth"),
         }
         return listing(title, columns, "The top 25, in GPU-hours.", empty="-")
@@ -188,9 +189,9 @@ def _usage():
         number("GPU-hours idle", total("idle_hours")),
         number(
             "Efficiency",
-            f"{total('busy_hours')} / {total('held_hours')}",
+            f"{total('used_hours')} / {total('held_hours')}",
             "percentunit",
-            description="Busy over held time.",
+            description="Busy over held time. Nobody counts as busier than their share.",
         ),
         number("Energy", total("kwh", "cluster"), "kwatth"),
         number(

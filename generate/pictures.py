@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import random
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from rich.text import Text
 
 from generate.output import ROOT
 from tests.standin import GIB
+from tests.support import november
 from tests.support.browser import chromium
+from tests.support.history import H100, Job, Node
 from tests.support.host import Host
 from tests.support.kubelet import Kubelet
 
@@ -23,6 +26,14 @@ PODS = (
     ("search", "embed-2", "python3", 1, 14, 7),
     ("genomics", "notebook-4", "jupyter-lab", 2, 0, 24),
     ("vision", "train-1", "python3", 3, 95, 71),
+)
+# The namespace, the controller and its load.
+TEAMS = (
+    ("vision", "train", 0.92),
+    ("speech", "infer", 0.45),
+    ("search", "embed", 0.3),
+    ("genomics", "notebook", 0),
+    ("vision", "debug-shell", 0),
 )
 TERMINAL = """<body style="margin:0"><pre style="display:inline-block; margin:0; padding:16px;
 font:14px/1.25 'DejaVu Sans Mono'; color:{foreground}; background:{background}">{code}</pre>"""
@@ -66,5 +77,35 @@ def take(folder, gpus=4, scheme="light"):
             page.locator("pre").screenshot(path=folder / "query.png")
 
 
+def take_bill(folder):
+    """A made-up November on one node."""
+    dice, start = random.Random(3), november.MIDNIGHT - 30 * 86400
+    jobs = []
+    for gpu in range(8):
+        at = start
+        while at < november.MIDNIGHT:
+            team, name, load = dice.choices(TEAMS, (4, 3, 2, 1, 1))[0]
+            length = dice.randrange(4, 60) * 3600
+            jobs.append(
+                Job(f"{name}-{len(jobs)}", at, at + length, gpu, team, load=load, controller=name)
+            )
+            at += length + dice.randrange(12) * 3600
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Host(Path(name))) as host:
+        node = Node(host.root, "node-1", [H100] * 8, jobs, start - 1800, step=1800).start()
+        node.run(30 * 86400 + 1800, commit_every=86400), node.stop()
+        (host.root / "prices.yaml").write_text(november.PRICES)
+        arguments = (
+            "--month=2026-11",
+            "--prices=prices.yaml",
+            "--format=html",
+            f"--state={node.folder}",
+        )
+        with chromium() as browser:
+            page = browser.new_page(viewport={"width": 1000, "height": 200})
+            page.set_content(host.run("report", *arguments).stdout)
+            page.screenshot(path=folder / "bill.png", full_page=True)
+
+
 if __name__ == "__main__":
     take(ROOT / "docs/pictures")
+    take_bill(ROOT / "docs/pictures")

@@ -46,7 +46,7 @@ class _Step:
     def rise(self, counter, start, on=""):
         """The difference if the counter has not started again; else all of it, if it is new."""
         return (
-            f"({self.now(counter)}\n - {self.before(counter)})\n"
+            f"({self.now(counter)}\n - {self.before(counter)} >= 0)\n"
             f"and{on} ({self.now(start)}\n == {self.before(start)})\n"
             f"or\n{self.now(counter)}\n"
             f"and{on} ({self.now(start)} > time() - {self.lookback:g})"
@@ -66,6 +66,8 @@ def _workload_rule(step, counter, divisor):
 
 def _cluster_rule(step, counter, divisor):
     rise = step.rise(counter, "process_start_time_seconds", on=" on (job, instance)")
+    # A GPU that is deselected and selected again counts from 0 within one run of the daemon.
+    rise += f"\nor\n({step.now(counter)}\n < {step.before(counter)})"
     return f"sum(\n{indent(rise, '  ')}\n) / {divisor}"
 
 
@@ -73,8 +75,19 @@ def groups(minute=60):
     """Tests shorten the minute, to see hours go by."""
     step = _Step(minute)
     usage = {f"workload:gpu_{name}:1m": _workload_rule(step, *rule) for name, rule in USAGE.items()}
+
+    def this_step(name):
+        """After a restart, a plain selector would find the sample of an earlier step again."""
+        return f"last_over_time(workload:gpu_{name}:1m[{_seconds(minute / 2)}])"
+
+    # A time slice can be busy for longer than it is held. This is at most the held time.
+    busy, held = this_step("busy_hours"), this_step("held_hours")
+    used = f"{busy} <= {held}\nor {held} < {busy}"
+    usage["team:gpu_used_hours:1m"] = (
+        f"sum by (namespace, account, user) (\n{indent(used, '  ')}\n)"
+    )
     usage |= {
-        f"team:gpu_{name}:1m": f"sum by (namespace, account, user) (workload:gpu_{name}:1m)"
+        f"team:gpu_{name}:1m": f"sum by (namespace, account, user) ({this_step(name)})"
         for name in USAGE
     }
     usage |= {
@@ -85,17 +98,19 @@ def groups(minute=60):
     usage[ratio] = (
         f"sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_busy_hours:1m[{window}]))\n"
         f"/ sum by ({WORKLOAD_LABELS}) (sum_over_time(workload:gpu_held_hours:1m[{window}]))\n"
-        f"and on ({WORKLOAD_LABELS}) workload:gpu_held_hours:1m > 0"
+        f"and on ({WORKLOAD_LABELS}) {held} > 0"
     )
+    capped = "workload:gpu_busy_per_held_capped:ratio5m"
+    usage[capped] = f"clamp_max({ratio}, 1)"
     # Few workloads are in here, so a ranking of them is quick over any range.
     usage["idler:gpu_idle_hours:1m"] = (
-        f"workload:gpu_idle_hours:1m and on ({WORKLOAD_LABELS}) {ratio} < 0.05"
+        f"{this_step('idle_hours')} and on ({WORKLOAD_LABELS}) {ratio} < 0.05"
     )
     last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
     hourly = {
         name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})"
         for name in usage
-        if name != ratio
+        if name not in (ratio, capped)
     }
     fleet = {
         "instance:gpu_up:count": "count by (instance) (gpu_up)",

@@ -46,7 +46,8 @@ def _metrics():
 
 def _as_typed(value):
     if isinstance(value, float):
-        return f"{value / 60:g}m" if value % 60 == 0 else f"{value:g}s"
+        units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+        return next(f"{value / size:g}{unit}" for unit, size in units if value % size == 0)
     if isinstance(value, tuple):
         return value[0] if value in (("auto",), ("all",)) else f"[{', '.join(value)}]"
     return value if isinstance(value, str) and not value.startswith(":") else json.dumps(value)

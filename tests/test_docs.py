@@ -115,7 +115,7 @@ def test_every_config_example(tmp_path):
     examples = [
         block
         for block in docs.blocks("yaml")
-        if not block.startswith(("apiVersion", "# web.yaml", "# prometheus.yaml"))
+        if not block.startswith(("apiVersion", "# web.yaml", "# prometheus.yaml", "# prices.yaml"))
     ]
     assert len(examples) >= 3
     for example in examples:

@@ -5,6 +5,8 @@ services:
     build: ../..
     environment:
       GPU_EXPORTER_BACKEND: simulated
+      GPU_EXPORTER_PATHS_STATE_DIR: ${STATE_DIR-/var/lib/gpu-exporter}  # empty stores nothing
+    volumes: ["state:/var/lib/gpu-exporter"]
     ports: ["127.0.0.1:9450:9450"]
     read_only: true
     cap_drop: [ALL]
@@ -33,4 +35,5 @@ services:
     restart: unless-stopped
 
 volumes:
+  state:
   prometheus:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from typing import Any
 
 from exporter import __version__
 from exporter.config import Config, dcgm, load
@@ -38,7 +39,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def command(name: str, summary: str, flags: dict[str, str]) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if flags:
-            sub.add_argument("--config.file", dest="file", metavar="FILE", help="the YAML config")
+            _add_config_file(sub)
         for flag, key in flags.items():
             sub.add_argument(flag, dest=key, metavar="VALUE", help=SETTINGS[key].help)
         return sub
@@ -80,8 +81,65 @@ def parse(argv: list[str]) -> argparse.Namespace:
     run.add_argument("--json", metavar="FILE", help="write the report to this file, not to stderr")
     run.add_argument("argv", nargs=argparse.REMAINDER, metavar="-- CMD")
 
+    report = command("report", "say who used the GPUs in a period, and what that cost", {})
+    _add_usage_sources(report)
+    report.add_argument(
+        "--by",
+        default="namespace,account,user",
+        metavar="COLUMNS",
+        help="any of namespace, account, partition, user, model, profile, node, day and "
+        "label_<name>; from stores also controller, pod and slurm_job (default: %(default)s)",
+    )
+    report.add_argument("--prices", metavar="FILE", help="a price list, as YAML or CSV")
+    report.add_argument(
+        "--format", choices=("table", "csv", "json", "focus", "html"), default="table"
+    )
+    report.add_argument("--issuer", default="GPU cluster", help="who sends the bill, for FOCUS")
+
+    job = command("job", "say how well one Slurm job, pod or controller used its GPUs", {})
+    job.add_argument("name", metavar="NAME", help="such as 4711, 4700_11, train-0 or ml/train")
+    _add_usage_sources(job)
+    job.add_argument("--format", choices=("table", "line", "json"), default="table")
+
     names_no_command = not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help"))
     return parser.parse_args(["serve", *argv] if names_no_command else argv)
+
+
+def _add_config_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config.file", dest="file", metavar="FILE", help="the YAML config")
+
+
+def _add_usage_sources(parser: argparse.ArgumentParser) -> None:
+    _add_config_file(parser)
+    add = parser.add_argument_group("source; by default the config's state folder").add_argument
+    # A shell's pattern can give a report many sources at once. A job's name would be one of them.
+    several: dict[str, Any] = (
+        {"action": "extend", "nargs": "+", "default": []}
+        if parser.prog.endswith("report")
+        else {"action": "append", "default": []}
+    )
+    add("--state", metavar="DIR", help="state folders", **several)
+    add("--url", metavar="DAEMON", help="daemons that have usage.serve on", **several)
+    add("--prometheus", metavar="URL", help="a server with Prometheus's query API")
+    add("--match", default="", metavar="LABELS", help='only its series with, say, cluster="a"')
+    add = parser.add_argument_group("period; by default all that there is").add_argument
+    add("--month", help="such as 2026-11, or last")
+    add("--from", dest="start", metavar="TIME", help="such as 2026-11-01 or 2026-11-01T08:00")
+    add("--to", dest="end", metavar="TIME", help="the first moment that is left out")
+    add("--timezone", default="UTC", metavar="ZONE", help="such as Europe/Berlin (default: UTC)")
+    _add_credentials(parser)
+
+
+def _add_credentials(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("credentials for a URL").add_argument
+    add("--token-file", metavar="FILE", help="holds a bearer token")
+    add("--username", metavar="NAME", help="for basic auth")
+    add("--password-file", metavar="FILE", help="holds that user's password")
+    add("--ca-file", metavar="FILE", help="the CA that signed the server's certificate")
+    add("--cert-file", metavar="FILE", help="a client certificate")
+    add("--key-file", metavar="FILE", help="its key")
+    add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="one more header")
+    add("--header-file", action="append", default=[], metavar="FILE", help="holds such lines")
 
 
 def load_config(arguments: argparse.Namespace) -> Config:

@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 from exporter.model.snapshot import Gpu, Process, Snapshot
+from exporter.text import spreadsheet_safe
 
 _GPU_COLUMNS = (
     "index",
@@ -74,6 +75,4 @@ def _process_rows(snapshot: Snapshot) -> Iterator[Sequence[object]]:
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return int(value)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # a spreadsheet would run it as a formula
-    return value
+    return spreadsheet_safe(value) if isinstance(value, str) else value

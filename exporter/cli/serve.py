@@ -7,6 +7,7 @@ import gc
 import signal
 import time
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from exporter import __version__, logs
 from exporter.cli.arguments import load_config
@@ -14,18 +15,24 @@ from exporter.cli.signals import STOPPING, Signals
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
 from exporter.helpers import Helpers
+from exporter.linux import node_name
 from exporter.logs import fields, log
 from exporter.loops import GIVE_UP_SECONDS
 from exporter.metrics.exposition import Exposition
 from exporter.metrics.own_process import OwnProcess
 from exporter.monitor import Monitor
 from exporter.sources import HUNG, PATIENCE_SECONDS, fault_of
+from exporter.state_folder import StateFolder
 from exporter.web.routes import App
 from exporter.web.security import WebConfig
 from exporter.web.server import Server
 
-_NEED_RESTART = ("web.listen_address", "web.config_file")
+if TYPE_CHECKING:
+    from exporter.usage.store import Store
+
+_NEED_RESTART = ("web.listen_address", "web.config_file", "paths.state_dir")
 _CHECK_SECONDS = 1.0
+_LAST_COMMIT_SECONDS = 0.9
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -47,14 +54,33 @@ class _Daemon:
         web_config = WebConfig(config.web.config_file, monitor.errors)
         monitor.feeds += [self._own_process.feed, web_config.feed]
         self._app = App(monitor.books, self._exposition(config), web_config)
+        self._store: Store | None = None
+        if config.paths.state_dir:
+            from exporter.usage import store
+
+            folder = StateFolder(config.paths.state_dir)
+            self._store = store.Store(folder, config, monitor.books, monitor.errors, node_name())
+            monitor.store = self._store.feed.source
+        self._apply_to_store(config)
         self._server = Server(config.web.listen_address, web_config, self._app.handle)
         log.info("listening", extra=fields(address=self._server.address, version=__version__))
+
+    def _apply_to_store(self, config: Config) -> None:
+        self._app.usage = None
+        if self._store:
+            self._store.keep = config.usage.keep
+        if self._store and config.usage.serve:
+            from exporter.web.usage import UsageRoute
+
+            self._app.usage = UsageRoute(self._store.path)
 
     def run(self, signals: Signals) -> int:
         monitor = self._monitor
         gc.freeze()  # the modules are loaded for good, so later collections need not visit them
         self._server.start(monitor.loops)
         try:
+            if self._store:
+                self._store.feed.wait_until_tried(0.2)
             monitor.start(wait_for_owners=0.5)
             while True:
                 try:
@@ -63,6 +89,8 @@ class _Daemon:
                 except MemoryError:
                     time.sleep(0.1)
         finally:
+            if self._store:
+                self._store.flush(_LAST_COMMIT_SECONDS)
             monitor.stop()
 
     def _step(self, signals: Signals) -> int | None:
@@ -75,7 +103,10 @@ class _Daemon:
         if dead := monitor.loops.revive():
             log.error(f"no thread for {', '.join(dead)} could be started in {GIVE_UP_SECONDS:g} s")
             return 1
-        number = signals.next(min(_CHECK_SECONDS, (limit or _CHECK_SECONDS * 4) / 4))
+        wait = min(_CHECK_SECONDS, (limit or _CHECK_SECONDS * 4) / 4)
+        if self._store:
+            wait = min(wait, self._store.feed.tick(now := time.monotonic()) - now)
+        number = signals.next(wait)
         if number in STOPPING:
             log.info("stopping")
             return 0
@@ -120,6 +151,7 @@ class _Daemon:
                 log.warning("this change needs a restart", extra=fields(key=key))
                 config = with_value(config, key, in_force)
         self._config = config
+        self._apply_to_store(config)
         self._monitor.reconfigure(config)
         self._monitor.record_reload(succeeded=True)
         log.info("reloaded the config")

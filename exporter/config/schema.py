@@ -137,11 +137,28 @@ class Paths(_ToolPaths):
     job_dir: str | None = _setting(
         None, values.path, "Slurm allocations, in dcgm-exporter's HPC job mapping format."
     )
+    state_dir: str | None = _setting(
+        None, values.path, "Where usage and latched faults are stored. Without one, nothing is."
+    )
     service_account: str = _setting(
         "/var/run/secrets/kubernetes.io/serviceaccount",
         values.path,
         "Holds the token and ca.crt for the API server, where a kubernetes setting is on.",
     )
+
+
+@dataclass(frozen=True)
+class Usage:
+    keep: float = _setting(
+        400 * 86400.0, values.duration(1.0, 36500), "How long the store keeps its rows."
+    )
+    keep_idle: float = _setting(
+        6 * 3600.0,
+        values.duration(1.0, 400),
+        "How long a tenant keeps its counters after its last use. "
+        "A Prometheus that is away for less loses nothing.",
+    )
+    serve: bool = _setting(False, values.boolean, "Offer the stored rows at /api/v1/usage.")
 
 
 @dataclass(frozen=True)
@@ -203,6 +220,7 @@ class Config:
     web: Web = Web()
     processes: Processes = Processes()
     workloads: Workloads = Workloads()
+    usage: Usage = Usage()
     peaks: Peaks = Peaks()
     metrics: Metrics = Metrics()
     paths: Paths = Paths()

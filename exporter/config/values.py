@@ -19,9 +19,10 @@ _UNITS = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
     **dict.fromkeys(("d", "day", "days"), 86400.0),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400.0),
+    **dict.fromkeys(("y", "year", "years"), 365 * 86400.0),
 }
 _NUMBER = r"(?:\d{1,9}(?:\.\d*)?|\.\d+)"
-_LONGEST = 30 * 86400
 
 
 class ConfigError(ValueError):
@@ -76,7 +77,7 @@ def count(raw: Raw) -> int:
     return int(float(text(raw)))
 
 
-def duration(least: float = 0.0) -> Callable[[Raw], float]:
+def duration(least: float = 0.0, most_days: int = 30) -> Callable[[Raw], float]:
     def parse(raw: Raw) -> float:
         value = text(raw).lower()
         if re.fullmatch(_NUMBER, value):
@@ -86,8 +87,10 @@ def duration(least: float = 0.0) -> Callable[[Raw], float]:
         if not parts or any(unit not in _UNITS for _, unit in parts):
             raise ConfigError(f"expected a duration such as 500ms, 5s or 1m30s, got {shown(raw)}")
         seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-        if not least <= seconds <= _LONGEST:
-            raise ConfigError(f"must be between {least * 1000:g}ms and 30d, got {shown(raw)}")
+        if not least <= seconds <= most_days * 86400:
+            raise ConfigError(
+                f"must be between {least * 1000:g}ms and {most_days}d, got {shown(raw)}"
+            )
         return seconds
 
     return parse

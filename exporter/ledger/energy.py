@@ -29,6 +29,8 @@ class Energy:
         self.total: float | None = None
         self.fault = ""
         """Why the driver's counter is not believed, if it is not."""
+        self.counter: float | None = None
+        """This device's part of the driver's counter, while that is believed."""
         self._counter: float | None = None
         self._watts: float | None = None
         self._time = 0.0
@@ -68,6 +70,8 @@ class Energy:
         elif elapsed and integrated and rise == 0:
             self._had_gap = False  # or a counter that never moves would never be judged
         self._watts = watts
+        devices = reading.partition.count if reading.partition else 1
+        self.counter = None if counter is None or self.fault else (counter + self._ahead) / devices
         if counter is not None or watts is not None:
             self.total = (self.total or 0.0) + joules * share
         return in_step * share

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
@@ -11,11 +11,13 @@ from msgspec.structs import asdict, replace
 from exporter.ledger import allocations
 from exporter.ledger.derived import COUNTERS, Derived
 from exporter.ledger.energy import Energy
+from exporter.ledger.journal import Entry, Journal
 from exporter.ledger.processes import ProcessBook
-from exporter.ledger.workloads import Step, WorkloadBook, units
+from exporter.ledger.workloads import Booked, Step, WorkloadBook, units
 from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity
 from exporter.model.readings import PACED, Fault, Identity, MigInstance, Reading, Values
 from exporter.model.snapshot import Gpu
+from exporter.model.usage import Card, Consumer
 
 
 class Rules(NamedTuple):
@@ -24,6 +26,7 @@ class Rules(NamedTuple):
     keep_ended_processes: float = 120.0
     keep_ended_workloads: float = 300.0
     peak_window: float = 60.0
+    keep_idle_tenants: float = 21600.0
 
 
 def _rest(whole: float, owned: float) -> float:
@@ -56,8 +59,14 @@ def _identities(
 
 
 class GpuBook:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(
+        self, identity: Identity, journal: Journal, describe: Callable[[Owner], Consumer]
+    ) -> None:
         self.identity = identity
+        self.card = Card(identity.uuid, identity.index, identity.model)
+        self._journal = journal
+        self._describe = describe
+        self._booked_until: float | None = None
         self.backend = ""
         self.up: bool | None = None
         self._is_fresh = False
@@ -69,6 +78,8 @@ class GpuBook:
         """A reading that comes before then continues the last, and the time between is booked."""
         self._excused_until = 0.0
         self._fault: Fault | None = None
+        self._is_broken = False
+        """Down for a fault of its own or its driver, and not only for want of a poll."""
         self.reading: Reading | None = None
         self._derived = Derived()
         self._sees_all_pids = True
@@ -90,7 +101,9 @@ class GpuBook:
         before = self.reading
         continuous = before is not None and self.up is True and reading.time <= self._awaited_until
         elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
-        self.up, self._fault, self.reading = True, None, reading
+        if self.up is False and self._is_broken:
+            self._book_down(reading.time, valid_for, rules)
+        self.up, self._fault, self.reading, self._is_broken = True, None, reading, False
         self._is_fresh = True
         self._fresh_until = self._awaited_until = reading.time + valid_for
         self._paced_until = (reading.paced_time or reading.time) + valid_for
@@ -114,10 +127,10 @@ class GpuBook:
         if load is not None:
             self._busy = (self._busy or 0.0) + busy
 
-        owned_busy = owned_joules = 0.0
+        booked: list[Booked] = []
         if rules.workloads:
             joules = None if self._energy.total is None else energy
-            owned_busy, owned_joules = self._workloads.advance(
+            booked = self._workloads.advance(
                 Step(reading.time, wall, elapsed or 0.0, joules),
                 shared,
                 holders,
@@ -125,10 +138,41 @@ class GpuBook:
                 departed,
                 ownership,
             )
-        self._unattributed_busy += _rest(busy, owned_busy)
+        self._unattributed_busy += _rest(busy, sum([use.busy_seconds or 0 for *_, use in booked]))
         used = (self._energy.total or 0.0) - total_before
-        self._unattributed_energy += _rest(used, owned_joules)
+        rest = _rest(used, sum([use.energy_joules or 0 for *_, use in booked]))
+        self._unattributed_energy += rest
+        self._booked_until = reading.time
+        if rules.workloads:
+            self._write_down(reading, elapsed or 0.0, booked, rest)
         self._workloads.expire(reading.time - rules.keep_ended_workloads)
+
+    def _update_card(self) -> None:
+        identity, board = self.identity, self.reading.partition if self.reading else None
+        boards = 1 / board.count if board and board.die_energy_share is None else 1.0
+        if (identity.index, identity.model, boards) != (
+            self.card.index,
+            self.card.model,
+            self.card.boards,
+        ):
+            self.card = Card(identity.uuid, identity.index, identity.model, boards)
+
+    def _write_down(
+        self, reading: Reading, seconds: float, booked: list[Booked], unattributed: float
+    ) -> None:
+        self._update_card()
+        entries = [
+            Entry(part, self._describe(owner), boards, use) for part, owner, boards, use in booked
+        ]
+        joules = None if self._energy.total is None else unattributed
+        self._journal.step(self.card, reading.time, seconds, entries, joules, self._energy.counter)
+
+    def _book_down(self, now: float, longest: float, rules: Rules) -> None:
+        """After a longer silence, nobody was watching."""
+        since, self._booked_until = self._booked_until or now, max(self._booked_until or now, now)
+        self._update_card()
+        if rules.workloads:
+            self._journal.down(self.card, now, now - since if 0 < now - since <= longest else 0.0)
 
     def counter_faults(self) -> Iterator[tuple[str, str]]:
         """Name each counter of the driver that is not believed at present, and say why."""
@@ -147,9 +191,16 @@ class GpuBook:
         return self._holders
 
     def go_down(
-        self, fault: Fault, ownership: Ownership, now: float, wall: float, rules: Rules
+        self,
+        fault: Fault,
+        longest_wait: float,
+        ownership: Ownership,
+        now: float,
+        wall: float,
+        rules: Rules,
     ) -> None:
-        self.up, self._fault = False, fault
+        self._book_down(now, longest_wait, rules)
+        self.up, self._fault, self._is_broken = False, fault, True
         if rules.workloads:
             self._workloads.hold(
                 Step(now, wall, 0.0, None), self._find_holders(ownership.allocations)
@@ -187,7 +238,7 @@ class GpuBook:
         return self.up is False or bool(self.up and self.reading and self.reading.time >= since)
 
     def release(self) -> None:
-        self.up, self._fault = None, None
+        self.up, self._fault, self._booked_until = None, None, None
 
     def xid(self, code: int, timestamp: float) -> None:
         count, _ = self._xids.get(str(code), (0, 0.0))

@@ -8,11 +8,14 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from exporter.ledger.gpu import GpuBook, Rules
+from exporter.ledger.journal import Journal
+from exporter.ledger.names import Names
 from exporter.ledger.placement import Place, Placement, Site
 from exporter.ledger.processes import UNKNOWN, running_process
 from exporter.model.ownership import Owner, Ownership, Pod, SlurmJob
 from exporter.model.readings import Fault, Identity, Poll
 from exporter.model.snapshot import Gpu, Process
+from exporter.model.usage import Card
 
 __all__ = ["Ledger", "Rules"]
 
@@ -21,15 +24,19 @@ class Ledger:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._books: dict[str, dict[str, GpuBook]] = {}
-        self._jobs: dict[str, SlurmJob] = {}
-        self._pods: dict[Owner, Pod] = {}
+        self.journal = Journal()
+        self._names = Names()
         self._placement = Placement()
         self._unplaced: dict[str, tuple[float, tuple[Process, ...]]] = {}
 
     def record(self, poll: Poll, ownership: Ownership, now: float, wall: float) -> None:
         before = self._books.get(poll.vendor, {})
-        books = {gpu.uuid: before.get(gpu.uuid) or GpuBook(gpu) for gpu in poll.gpus}
+        books = {gpu.uuid: before.get(gpu.uuid) or self._new_book(gpu) for gpu in poll.gpus}
         self._books[poll.vendor] = books
+        for gone in before.keys() - books.keys():
+            self.journal.forget(gone)
+        self.journal.clock_offset = wall - now
+        self._names.learn(ownership if self.rules.workloads else Ownership())
         failure = poll.failures.get(poll.backend) or next(iter(poll.failures.values()), None)
         for identity in poll.gpus:
             book = books[identity.uuid]
@@ -40,20 +47,17 @@ class Ledger:
             if reading := poll.readings.get(identity.uuid):
                 book.read(reading, poll.valid_for, ownership, wall, self.rules)
             elif fault := poll.down.get(identity.uuid, failure):
-                book.go_down(fault, ownership, now, wall, self.rules)
+                book.go_down(fault, poll.longest_wait, ownership, now, wall, self.rules)
             else:
                 book.keep_waiting(now, poll.valid_for, poll.longest_wait)
         if poll.complete or failure:
             known = ownership.processes
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
-        self._note_jobs(ownership.jobs if self.rules.workloads else ())
-        if self._pods or ownership.pods:
-            booked = {owner.tenant for book in self._all() for owner in book.owners()}
-            pods = (
-                (tenant, ownership.pods.get(tenant) or self._pods.get(tenant)) for tenant in booked
-            )
-            self._pods = {tenant: pod for tenant, pod in pods if pod}
+        self._names.keep(lambda: (owner for book in self._all() for owner in book.owners()))
+
+    def _new_book(self, gpu: Identity) -> GpuBook:
+        return GpuBook(gpu, self.journal, self._names.consumer)
 
     def _placed(self, poll: Poll, ownership: Ownership) -> Ownership:
         """With a device of this node in each allocation."""
@@ -89,7 +93,7 @@ class Ledger:
             )
 
     def pods(self) -> tuple[Pod, ...]:
-        return tuple(pod for _, pod in sorted(self._pods.items()))
+        return tuple(pod for _, pod in sorted(self._names.pods.items()))
 
     def counter_faults(self) -> dict[str, Fault]:
         """The drivers' counters that are not believed at present, by subject."""
@@ -100,30 +104,13 @@ class Ledger:
                 faults[subject] = Fault("impossible", f"{subject}: {why}")
         return faults
 
-    def _note_jobs(self, present: tuple[SlurmJob, ...]) -> None:
-        """A job stays as long as its counters do, so that even a short one gets its account."""
-        if not (present or self._jobs):
-            return
-        booked = {owner.slurm_job for book in self._all() for owner in book.owners()}
-        jobs = {name: job for name, job in self._jobs.items() if name in booked}
-        for job in present:
-            # Its processes, which know no account, may outlast its entry in the job folder.
-            if (
-                job.account
-                or job.partition
-                or job.slurm_job not in jobs
-                or not jobs[job.slurm_job].user
-            ):
-                jobs[job.slurm_job] = job
-        self._jobs = jobs
-
     def jobs(self) -> tuple[SlurmJob, ...]:
-        return tuple(self._jobs.values())
+        return tuple(self._names.jobs.values())
 
     def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
         books = self._books.setdefault(vendor, {})
         if gpu.uuid not in books:
-            books[gpu.uuid] = GpuBook(gpu)
+            books[gpu.uuid] = self._new_book(gpu)
         books[gpu.uuid].xid(code, timestamp)
 
     def withdraw_stale(self, now: float) -> float:
@@ -146,11 +133,15 @@ class Ledger:
 
     def release(self) -> None:
         self._unplaced.clear()
+        self.journal.pause()
         for book in self._all():
             book.release()
 
     def keep_vendors(self, vendors: Collection[str]) -> None:
         self._books = {vendor: books for vendor, books in self._books.items() if vendor in vendors}
+
+    def cards(self) -> list[Card]:
+        return [book.card for book in self._all()]
 
     def identities(self, vendor: str) -> tuple[Identity, ...]:
         return tuple(book.identity for book in self._books.get(vendor, {}).values())

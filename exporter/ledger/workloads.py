@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -13,6 +13,7 @@ from exporter.ledger.shares import Evidence, Party, split
 from exporter.model.ownership import Owner, Ownership, ProcessIdentity
 from exporter.model.readings import Reading, RunningProcess
 from exporter.model.snapshot import Workload
+from exporter.model.usage import Part, Use
 
 _MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts the name here
 
@@ -28,6 +29,18 @@ class Unit(NamedTuple):
     """Its fraction of this GPU's energy counter."""
     video: float = 0.0
     """The load of its busiest video engine."""
+    profile: str = ""
+    memory_bytes: int | None = None
+
+
+class Booked(NamedTuple):
+    """One workload's part of one step."""
+
+    part: Part
+    owner: Owner
+    boards: float
+    """What it holds."""
+    use: Use
 
 
 class Step(NamedTuple):
@@ -48,6 +61,8 @@ def units(reading: Reading) -> list[Unit]:
                 instance.board_fraction,
                 instance.board_fraction or 0.0,
                 instance.video_utilization_ratio or 0.0,
+                instance.profile,
+                instance.memory_total_bytes,
             )
             for instance in reading.mig_instances
         ]
@@ -59,8 +74,18 @@ def units(reading: Reading) -> list[Unit]:
         reading.decoder_utilization_ratio or 0.0,
     )
     if (board := reading.partition) and board.die_energy_share is None:
-        return [Unit("", board.utilization_ratio, 1 / board.count, 1.0, video)]
-    return [Unit("", reading.utilization_ratio, 1.0, 1.0, video)]
+        return [
+            Unit(
+                "",
+                board.utilization_ratio,
+                1 / board.count,
+                1.0,
+                video,
+                "",
+                reading.memory_total_bytes,
+            )
+        ]
+    return [Unit("", reading.utilization_ratio, 1.0, 1.0, video, "", reading.memory_total_bytes)]
 
 
 @dataclass(slots=True)
@@ -72,14 +97,11 @@ class _Account:
     processes: int | None = None
     memory: int | None = None
     utilization: float | None = None
-    held: float | None = None
-    busy: float | None = None
-    idle: float | None = None
-    energy: float | None = None
+    totals: Use = field(default_factory=Use)
 
 
 @dataclass(slots=True)
-class _Use:
+class _Presence:
     processes: int = 0
     memory: int | None = 0
     utilization: float | None = 0.0
@@ -87,12 +109,12 @@ class _Use:
     only_serves_mps: bool = True
 
 
-def _uses(running: Collection[SeenProcess]) -> dict[str, dict[Party, _Use]]:
-    uses: dict[str, dict[Party, _Use]] = {}
+def _presences(running: Collection[SeenProcess]) -> dict[str, dict[Party, _Presence]]:
+    uses: dict[str, dict[Party, _Presence]] = {}
     under_mps = {seen.process.gpu_instance for seen in running if seen.process.type == "mps"}
     for process, identity, _, _ in running:
         by_party = uses.setdefault(process.gpu_instance, {})
-        use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Use())
+        use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Presence())
         memory, rate = process.memory_used_bytes, process.utilization_ratio
         use.processes += 1
         use.memory = None if memory is None or use.memory is None else use.memory + memory
@@ -102,8 +124,8 @@ def _uses(running: Collection[SeenProcess]) -> dict[str, dict[Party, _Use]]:
                 under_mps.add(process.gpu_instance)
         else:
             use.only_serves_mps = False
-            use.utilization = _plus(use.utilization, rate)
-            use.video = _plus(use.video, process.video_utilization_ratio)
+            use.utilization = _sum_if_known(use.utilization, rate)
+            use.video = _sum_if_known(use.video, process.video_utilization_ratio)
     # The driver charges the server with its clients' work, so no figure on that GPU can be used.
     for instance in under_mps:
         for use in uses[instance].values():
@@ -120,7 +142,7 @@ def _serves_mps(process: RunningProcess, identity: ProcessIdentity, has_clients:
     return identity.owner == Owner(user="root")
 
 
-def _plus(one: float | None, other: float | None) -> float | None:
+def _sum_if_known(one: float | None, other: float | None) -> float | None:
     return None if one is None or other is None else one + other
 
 
@@ -136,17 +158,17 @@ class WorkloadBook:
         running: Collection[SeenProcess] | None,
         departed: Sequence[DepartedWork],
         ownership: Ownership,
-    ) -> tuple[float, float]:
-        """Book one step, and return the busy seconds and the joules that found an owner."""
-        uses = None if running is None else _uses(running)
+    ) -> list[Booked]:
+        uses = None if running is None else _presences(running)
         active: set[tuple[str, Owner]] = set()
-        busy_seconds = joules = 0.0
+        booked = []
         for unit in shared:
             unit_holders = holders.get(unit.gpu_instance, {})
             unit_uses = None if uses is None else uses.get(unit.gpu_instance, {})
             evidence = _evidence(unit, unit_holders, unit_uses, departed, ownership.sees_all_pids)
             shares = split(evidence, _video_evidence(unit, evidence, unit_uses))
             seconds = step.seconds * (unit.time_weight or 0.0)
+            part = Part(unit.gpu_instance, unit.profile, unit.time_weight or 0.0, unit.memory_bytes)
             present = {*unit_holders, *(unit_uses or ())}
             for owner in present.union(party for party, share in shares.busy.items() if share):
                 if owner is None:
@@ -155,20 +177,20 @@ class WorkloadBook:
                 if owner in present:
                     active.add((unit.gpu_instance, owner))
                     _set_gauges(account, owner, evidence, unit_uses, ownership)
-                held = seconds * shares.held.get(owner, 0.0)
+                share = shares.held.get(owner, 0.0)
+                use = Use(peak_memory_bytes=account.memory if owner in present else None)
                 if unit.time_weight is not None:
-                    account.held = (account.held or 0.0) + held
+                    use.held_seconds = seconds * share
                 if unit.time_weight is not None and unit.load is not None:
-                    busy = seconds * unit.load * shares.busy.get(owner, 0.0)
-                    account.busy = (account.busy or 0.0) + busy
-                    account.idle = (account.idle or 0.0) + (held if owner in shares.idle else 0.0)
-                    busy_seconds += busy
+                    use.busy_seconds = seconds * unit.load * shares.busy.get(owner, 0.0)
+                    use.idle_seconds = seconds * share if owner in shares.idle else 0.0
                 if unit.energy_weight and step.joules is not None:
-                    energy = step.joules * unit.energy_weight * shares.energy.get(owner, 0.0)
-                    account.energy = (account.energy or 0.0) + energy
-                    joules += energy
+                    paid = shares.energy.get(owner, 0.0)
+                    use.energy_joules = step.joules * unit.energy_weight * paid
+                account.totals.add(use)
+                booked.append(Booked(part, owner, share * part.boards, use))
         self._close_all_but(active, step.now)
-        return busy_seconds, joules
+        return booked
 
     def hold(self, step: Step, holders: Mapping[str, Mapping[Owner, float]]) -> None:
         """While the GPU is down, follow who holds it and book nothing."""
@@ -209,10 +231,10 @@ class WorkloadBook:
                 processes=account.processes if measured else None,
                 memory_used_bytes=account.memory if measured else None,
                 utilization_ratio=account.utilization if measured else None,
-                held_seconds=account.held,
-                busy_seconds=account.busy,
-                idle_seconds=account.idle,
-                energy_joules=account.energy,
+                held_seconds=account.totals.held_seconds,
+                busy_seconds=account.totals.busy_seconds,
+                idle_seconds=account.totals.idle_seconds,
+                energy_joules=account.totals.energy_joules,
                 start_time_seconds=account.start_time,
             )
 
@@ -220,7 +242,7 @@ class WorkloadBook:
 def _evidence(
     unit: Unit,
     holders: Mapping[Owner, float],
-    uses: Mapping[Party, _Use] | None,
+    uses: Mapping[Party, _Presence] | None,
     departed: Sequence[DepartedWork],
     sees_all: bool,
 ) -> Evidence:
@@ -236,7 +258,7 @@ def _evidence(
 
 
 def _video_evidence(
-    unit: Unit, kernels: Evidence, uses: Mapping[Party, _Use] | None
+    unit: Unit, kernels: Evidence, uses: Mapping[Party, _Presence] | None
 ) -> Evidence | None:
     rates = {party: uses[party].video for party in kernels.users or ()} if uses else {}
     load = max(unit.video, min(sum(filter(None, rates.values())), 1.0))
@@ -249,13 +271,13 @@ def _set_gauges(
     account: _Account,
     owner: Owner,
     evidence: Evidence,
-    uses: Mapping[Party, _Use] | None,
+    uses: Mapping[Party, _Presence] | None,
     ownership: Ownership,
 ) -> None:
     use = None if uses is None else uses.get(owner)
     # A process of unknown owner, or one that we cannot see, might be this workload's.
     if use is None and uses is not None and evidence.sees_all and None not in uses:
-        use = _Use(only_serves_mps=False)
+        use = _Presence(only_serves_mps=False)
     account.processes = use.processes if use else None
     account.memory = use.memory if use else None
     rate = use.utilization if use else None

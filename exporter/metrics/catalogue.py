@@ -36,6 +36,8 @@ SCOPE_LABELS = {
     "workload": ("gpu", "uuid", "gpu_instance", *_OWNER),
     "omitted": ("gpu", "uuid"),
     "pod": ("namespace", "pod", "pod_uid", "controller_kind", "controller"),
+    "tenant": ("namespace", "account", "partition", "user", "model", "profile"),
+    "model": ("model",),
     "backend": ("backend",),
     "node": (),
 }
@@ -68,6 +70,8 @@ _gpu = _rows("gpu", "gpu_")
 _mig = _rows("mig", "gpu_mig_")
 _process = _rows("process", "gpu_process_")
 _workload = _rows("workload", "gpu_workload_")
+_tenant = _rows("tenant", "gpu_usage_")
+_model = _rows("model", "gpu_usage_")
 _backend = _rows("backend", "gpu_exporter_")
 _node = _rows("node", "gpu_exporter_")
 
@@ -263,6 +267,26 @@ WORKLOAD = (
                      "label_<name> for each of kubernetes.pod_labels.", get=bool),
 )
 
+USAGE = (
+    _tenant("gpu_usage_held_seconds_total", "nsar",
+            "GPU-seconds that a tenant's workloads held. A tenant's series also have "
+            "label_<name> for each of kubernetes.pod_labels that its pods have."),
+    _tenant("gpu_usage_busy_seconds_total", "nsar", "Their busy time."),
+    _tenant("gpu_usage_idle_seconds_total", "nsar", "Their idle time."),
+    _tenant("gpu_usage_energy_joules_total", "nsar", "Their energy."),
+    _tenant("gpu_usage_start_time_seconds", "nsar", "When the tenant's counters were 0."),
+    _model("gpu_usage_capacity_seconds_total", "nsar", "GPU-seconds watched, up or down."),
+    _model("gpu_usage_down_seconds_total", "nsar", "GPU-seconds in which a GPU was down."),
+    _model("gpu_usage_unattributed_energy_joules_total", "nsar", "Energy that went to no tenant."),
+    _model("gpu_usage_capacity_start_time_seconds", "nsar", "When those three were 0."),
+    _model("gpu_usage_gpus", "nsar", "Boards of this model on the node."),
+    _model("gpu_usage_profile_ratio", "n",
+           "The part of a board that a MIG profile is, for each that has been used.", "profile"),
+    _node("gpu_usage_store_info", "nsar",
+          "Always 1, with a store. Its id stays when the daemon's address changes.", "id",
+          get=lambda node: {node.usage.store_id: 1} if node.usage.store_id else None),
+)
+
 EXPORTER = (
     _node("gpu_exporter_build_info", "", "Always 1.", "version", get=lambda node: {__version__: 1}),
     _backend("gpu_exporter_backend_up", "",
@@ -283,6 +307,7 @@ EXPORTER = (
     _node("gpu_exporter_source_up", "",
           "1 if something else that the daemon uses works: xid_events, drm_clients, pci_bus, "
           "web_config, own_process or log.", "source"),
+    _node("gpu_exporter_store_up", "", "1 if usage is being stored. Absent without a store."),
     _node("gpu_exporter_log_lines_dropped_total", "", "Log lines that could not be written."),
     _rows("omitted", "")("gpu_exporter_processes_omitted", "",
                          "Processes without series because of processes.limit.", get=int),
@@ -297,6 +322,7 @@ SECTIONS = {
     "Health and links": HEALTH,
     "Process": PROCESS,
     "Workload": WORKLOAD,
+    "Tenant": USAGE,
     "The exporter": EXPORTER,
 }
 CATALOGUE = tuple(metric for section in SECTIONS.values() for metric in section)

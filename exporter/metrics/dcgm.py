@@ -127,9 +127,10 @@ class Dcgm:
         for instance in gpu.mig_instances or (None,):
             labels = board
             if instance:
-                # A compute instance's profile, such as 1c.3g.40gb, ends with its GPU instance's.
-                profile = re.sub(r"^\d+c\.", "", instance.devices[0].profile)
-                labels = board | {"GPU_I_PROFILE": profile, "GPU_I_ID": instance.gpu_instance}
+                labels = board | {
+                    "GPU_I_PROFILE": instance.profile,
+                    "GPU_I_ID": instance.gpu_instance,
+                }
             holders = {
                 (w.namespace, w.pod, w.container, w.slurm_job): None
                 for w in gpu.workloads

@@ -80,7 +80,9 @@ def _subjects(snapshot: Snapshot, limit: int) -> _Subjects:
     if snapshot.unplaced_processes:
         add_processes({"gpu": "", "uuid": ""}, snapshot.unplaced_processes)
     add("pod", {}, snapshot.pods)
-    for labels, member in subjects["pod"]:
+    add("tenant", {}, snapshot.usage.tenants)
+    add("model", {}, snapshot.usage.models)
+    for labels, member in subjects["pod"] + subjects["tenant"]:
         labels |= member.labels
     subjects["backend"] = [({"backend": status.name}, status) for status in snapshot.backends]
     subjects["node"] = [({}, snapshot)]

@@ -105,6 +105,8 @@ class Ownership(Struct, frozen=True, kw_only=True):
     jobs: tuple[SlurmJob, ...] = ()
     pods: dict[Owner, Pod] = {}
     """By tenant."""
+    pod_uids: dict[Owner, str] = {}
+    """Of the pods that are seen to live, also without the API server."""
     complaints: tuple[str, ...] = ()
     """About the job folder."""
     granted: frozenset[Owner] = frozenset()

@@ -101,6 +101,11 @@ class MigInstance(Activity, frozen=True, kw_only=True):  # type: ignore[misc]
     board_fraction: Ratio | None = None
     placement_start: Slices | None = None
 
+    @property
+    def profile(self) -> str:
+        """A compute instance's profile, such as 1c.3g.40gb, ends with its GPU instance's."""
+        return self.devices[0].profile.rpartition("c.")[2] if self.devices else ""
+
 
 class Partition(Struct, frozen=True):
     """Marks a device that is one of `count` on a board, with the whole board's figures."""

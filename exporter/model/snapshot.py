@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from exporter.model.ownership import OwnerLabels, Pod, SlurmJob
 from exporter.model.readings import Values
+from exporter.model.usage import Usage
 
 
 class Process(OwnerLabels, frozen=True, kw_only=True, gc=False):
@@ -101,6 +102,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """From a tool that does not say which GPU they are on."""
     slurm_jobs: tuple[SlurmJob, ...] = ()
     pods: tuple[Pod, ...] = ()
+    usage: Usage = Usage()
+    store_up: bool | None = None
     backends: tuple[BackendStatus, ...] = ()
     pci_devices: dict[str, int] = {}
     owner_source_up: dict[str, bool] = {}

@@ -123,6 +123,7 @@ class HostOwners:
             kubelet_asked=kubelet_asked,
             job_dir_asked=answer.asked if answer and slurm.is_whole else None,
             pods=self._watch.pods if self._watch else {},
+            pod_uids=grants.uids(now) if grants else {},
             complaints=slurm.complaints,
             sees_all_pids=bool(sees_host),
         )

@@ -27,9 +27,10 @@ class Kubelet:
         return self._allocations
 
 
-def pods_alive(logs: PodLogs, sysfs: str) -> dict[Owner, bool]:
-    """The kubelet may list a pod until it is deleted. By then it has logs but no cgroup.
+def pods_alive(logs: PodLogs, sysfs: str) -> dict[Owner, str]:
+    """Each pod's UID, or nothing if it has finished.
 
+    The kubelet may list a pod until it is deleted. By then it has logs but no cgroup.
     `logs` has to be the older listing: the kubelet makes a pod's cgroup before its log folder.
     """
     live = cgroups.live_pods(sysfs)
@@ -38,4 +39,4 @@ def pods_alive(logs: PodLogs, sysfs: str) -> dict[Owner, bool]:
         raise SourceError("unavailable", message)
     # A name can have an ended pod and a new one, and then the live one comes last.
     uids = sorted(logs.pods, key=live.__contains__)
-    return {Owner(*logs.pods[uid]): uid in live for uid in uids}
+    return {Owner(*logs.pods[uid]): uid if uid in live else "" for uid in uids}

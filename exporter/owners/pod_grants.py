@@ -51,13 +51,16 @@ class PodGrants:
         alive = self._recently_alive(time.monotonic()) or {}
         return tuple(each for each in allocations if alive.get(each.owner.tenant, True))
 
-    def _find_alive(self) -> dict[Owner, bool]:
+    def _find_alive(self) -> dict[Owner, str]:
         logs = self._logs.latest if self._logs else None
         return pods_alive(logs.value, self._sysfs) if logs else {}
 
-    def _recently_alive(self, now: float) -> dict[Owner, bool] | None:
+    def _recently_alive(self, now: float) -> dict[Owner, str] | None:
         answer = self._alive.latest
         return answer.value if answer and now - answer.asked < DROP_AFTER_SECONDS else None
+
+    def uids(self, now: float) -> dict[Owner, str]:
+        return self._recently_alive(now) or {}
 
     def tick(self, now: float) -> None:
         answer = self.kubelet.latest

@@ -53,6 +53,8 @@ class App:
     passwords: Passwords = field(default_factory=Passwords)
     json: _Shared = field(default_factory=lambda: _Shared(msgspec.json.encode))
     html: _Shared = field(default_factory=lambda: _Shared(lambda it: page.render(it).encode()))
+    usage: Callable[[str], tuple[HTTPStatus, bytes]] | None = None
+    """Takes the query string."""
 
     def handle(self, connection: Connection) -> None:
         _Handler(self, connection)
@@ -146,6 +148,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self._refuse(HTTPStatus.SERVICE_UNAVAILABLE)
         elif path == "/api/v1/snapshot":
             self._send(HTTPStatus.OK, "application/json", self._app.json(books))
+        elif path == "/api/v1/usage" and (usage := self._app.usage):
+            status, body = usage(query)
+            self._send(status, "application/json", body)
         elif path == "/":
             body = self._app.html(books)
             policy = {"Content-Security-Policy": page.POLICY}

@@ -23,7 +23,7 @@ def nvml(host):
     whole.set(accounting_mode=1, fan=30, fabric_mask=1)
     whole.set_field(29, 1), whole.set_field(31, 0)
     whole.start(10, utilization=5), whole.start(11), whole.end(11)
-    split.partition(Mig(1, 3))
+    split.partition(Mig(1, 3)), split.start(host.process(12), instance=1)
     return lambda: whole.xid(13)
 
 
@@ -85,5 +85,6 @@ def test_the_backends_column(host, set_up):
     given = {name for name in daemon.after_polls(4).names() if not name.startswith("gpu_exporter")}
     promised = {metric.name for metric in CATALOGUE if backend in metric.backends}
     assert {name for name in given if name.startswith("gpu_")} == promised - {
-        "gpu_pod_info"
-    }  # which needs an API server
+        "gpu_pod_info",
+        "gpu_usage_store_info",
+    }  # no backend gives these

@@ -56,7 +56,7 @@ def test_the_api_server_accepts_every_preset(cluster, choice):
             False,
             False,
         )
-        assert all(mount["readOnly"] for mount in container["volumeMounts"])
+        assert [m["name"] for m in container["volumeMounts"] if not m.get("readOnly")] == ["state"]
         assert "gpu" not in str(container["resources"])
         security = container["securityContext"]
         assert security["readOnlyRootFilesystem"]
@@ -112,7 +112,7 @@ def test_a_config_change_rolls_only_its_own_daemonset():
 def test_a_daemonset_can_turn_off_what_the_release_turns_on():
     (pod,) = pods(
         render(
-            "--set=privileged=true,daemonSets.a.privileged=false,daemonSets.a.config.workloads.enabled=false"
+            "--set=privileged=true,daemonSets.a.privileged=false,daemonSets.a.config.workloads.enabled=false,daemonSets.a.state.enabled=false"
         )
     )
     assert "privileged" not in pod["spec"]["containers"][0]["securityContext"]
@@ -132,13 +132,14 @@ def test_the_containers_own_arguments_and_config_start_the_daemon(host, kubelet,
     root = host.root / "container"
     on_host = {
         "/sys": host.sysfs,
+        "/var/lib/gpu-exporter/gpu-exporter/gpu-exporter": host.jobs,
         "/var/log/pods": host.logs / "pods",
         "/var/log/containers": host.logs / "containers",
         "/var/lib/kubelet/pod-resources": os.path.dirname(host.kubelet_socket),
     }
 
     def rooted(text):
-        return re.sub(r"(?<![\w.])/(etc|host)/", lambda match: f"{root}{match[0]}", text)
+        return re.sub(r"(?<![\w.])/(etc|host|var/lib)/", lambda match: f"{root}{match[0]}", text)
 
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     for mount in container["volumeMounts"]:
@@ -182,5 +183,6 @@ def test_the_containers_own_arguments_and_config_start_the_daemon(host, kubelet,
         return Scrape(daemon.request("/metrics", context=context).body.decode())
 
     eventually(lambda: scrape().get("gpu_workload_allocated", pod="train") == 1)
+    eventually(lambda: scrape().get("gpu_exporter_store_up") == 1)
     assert scrape().get("gpu_process_info", pod="train") == 1
     assert not daemon.lines("level=warning")

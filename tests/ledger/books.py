@@ -41,7 +41,14 @@ class Books:
         return self.gpu
 
     def record(self, time, identities, **fields):
-        poll = Poll(vendor="nvidia", backend="nvml", gpus=(GPU,), valid_for=VALID_FOR, **fields)
+        poll = Poll(
+            vendor="nvidia",
+            backend="nvml",
+            gpus=(GPU,),
+            valid_for=VALID_FOR,
+            longest_wait=60,
+            **fields,
+        )
         ownership = Ownership(**{"processes": identities, **self.known})
         self.ledger.record(poll, ownership, time, EPOCH + time)
 

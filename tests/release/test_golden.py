@@ -12,7 +12,8 @@ GOLDEN = Path(__file__).with_name("golden.prom")
 # These depend on how long the daemon has run. Other tests check their values.
 _MOVING = re.compile(
     r"(?m)^((?:process_\w+|\w+_(?:joules_total|timestamp_seconds)|\w+(?:busy|held|idle)_seconds_total"
-    r"|gpu_workload_start_time_seconds|gpu_exporter_poll\w+|\w+ENERGY\w+)(?:\{.*\})?) \S+$"
+    r"|gpu_(?:workload|usage)\w*_start_time_seconds|gpu_usage_capacity\w+"
+    r"|gpu_exporter_poll\w+|\w+ENERGY\w+)(?:\{.*\})?) \S+$"
 )
 
 

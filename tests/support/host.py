@@ -8,6 +8,7 @@ import sys
 import tempfile
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 import yaml
 
@@ -68,10 +69,12 @@ class Host:
         # A socket's path has to be short.
         self._sockets = tempfile.TemporaryDirectory(prefix="gpux")
         self.kubelet_socket = f"{self._sockets.name}/kubelet.sock"
+        self.state = Path(self._sockets.name) / "state"
         self.config_path = root / "config.yaml"
         self._ticks = 1000
         self._to_stop = []
         self.process(1, "init")
+        write(self.procfs / "sys/kernel/random/boot_id", "first-boot\n")
         self.node = Node(root / "no-driver", self.procfs, gpus=0, installed=False)
         self.paths = {
             "procfs": str(self.procfs),

@@ -88,7 +88,9 @@ class Kubelet:
             else [],
         }
         earlier = self.revoke(pod)
-        self.pods.append({"name": pod.name, "namespace": pod.namespace, "containers": [*earlier, entry]})
+        self.pods.append(
+            {"name": pod.name, "namespace": pod.namespace, "containers": [*earlier, entry]}
+        )
 
     def revoke(self, pod):
         """Returns its containers."""

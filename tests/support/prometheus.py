@@ -25,7 +25,7 @@ def job(*addresses, name="gpu-exporter", **options):
 
 
 class Prometheus:
-    def __init__(self, folder, jobs, groups=(), interval="250ms"):
+    def __init__(self, folder, jobs, groups=(), interval="250ms", flags=()):
         folder.mkdir(exist_ok=True)
         (folder / "rules.yaml").write_text(yaml.safe_dump({"groups": list(groups)}))
         config = {
@@ -40,11 +40,18 @@ class Prometheus:
             f"--config.file={folder}/prometheus.yaml",
             f"--storage.tsdb.path={folder}/data",
             f"--web.listen-address={self.address}",
+            "--storage.tsdb.retention.time=20y",
+            *flags,
         ]
-        with open(folder / "log", "w") as log:
-            self.process = subprocess.Popen(argv, stderr=log)
+        self._folder, self._argv = folder, argv
+        self.start()
+
+    def start(self):
+        folder = self._folder
+        with open(folder / "log", "a") as log:
+            self.process = subprocess.Popen(self._argv, stderr=log)
         try:
-            eventually(lambda: self.api("rules"), 120)
+            eventually(lambda: self.api("labels") is not None and self.api("rules"), 120)
         except BaseException:
             self.stop()
             print((folder / "log").read_text())
@@ -74,3 +81,51 @@ class Prometheus:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class VictoriaMetrics(Prometheus):
+    def __init__(self, folder, jobs=(), interval="1s"):
+        folder.mkdir(exist_ok=True)
+        config = {"global": {"scrape_interval": interval}, "scrape_configs": list(jobs)}
+        (folder / "scrape.yaml").write_text(yaml.safe_dump(config))
+        self._folder, self.address = folder, f"127.0.0.1:{free_port()}"
+        self._argv = [
+            program("victoria-metrics"),
+            f"-httpListenAddr={self.address}",
+            f"-storageDataPath={folder}/data",
+            f"-promscrape.config={folder}/scrape.yaml",
+            "-retentionPeriod=20y",
+            "-search.latencyOffset=1ms",
+        ]
+        self.start()
+
+    def post(self, path, body=b""):
+        _DIRECT.open(f"http://{self.address}/{path}", body, timeout=120).close()
+
+    def stop(self):
+        self.process.terminate()  # it has no write-ahead log
+        self.process.wait()
+
+
+def series_text(name, labels):
+    pairs = ",".join(f"{label}={json.dumps(value)}" for label, value in labels.items() if value)
+    return f"{name}{{{pairs}}}"
+
+
+def backfill(folder, lines):
+    """Make a Prometheus's data from "series value seconds" lines, each series in time order."""
+    folder.mkdir(exist_ok=True)
+    with open(folder / "history.txt", "w") as file:
+        file.writelines(f"{line}\n" for line in lines)
+        file.write("# EOF\n")
+    argv = [
+        program("promtool"),
+        "tsdb",
+        "create-blocks-from",
+        "--max-block-duration=500h",
+        "openmetrics",
+    ]
+    subprocess.run(
+        [*argv, folder / "history.txt", folder / "data"], check=True, capture_output=True
+    )
+    (folder / "history.txt").unlink()

@@ -42,6 +42,10 @@ hostPaths:
   podResources: /var/lib/kubelet/pod-resources
   podLogs: /var/log/pods
   containerLogs: /var/log/containers
+# Where each node keeps its usage and latched faults: in <hostPath>/<namespace>/<DaemonSet>.
+state:
+  enabled: true
+  hostPath: /var/lib/gpu-exporter
 extraVolumes: []
 extraVolumeMounts: []
 

@@ -14,6 +14,7 @@ data:
     paths:
       kubelet_socket: /host/pod-resources/kubelet.sock
       pod_logs: /host/log
+      state_dir: /var/lib/gpu-exporter
       sysfs: /host/sys
     web:
       listen_address: :9450
@@ -61,7 +62,7 @@ spec:
         app.kubernetes.io/instance: gpu-exporter
         app.kubernetes.io/component: default
       annotations:
-        checksum/config: 909faf8a13ccee7bef6854bce5085066e0126f820e2e1f9e12418e71f8333675
+        checksum/config: 4697537c9220ed465168d5973e5815d8b81eb490e58fb1b14567a1b92797de01
     spec:
       hostPID: true
       automountServiceAccountToken: false
@@ -84,6 +85,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
+        - name: GPU_EXPORTER_CONFIG_FILE
+          value: /etc/gpu-exporter/config.yaml
         - name: NVIDIA_DRIVER_CAPABILITIES
           value: utility
         - name: NVIDIA_VISIBLE_DEVICES
@@ -123,6 +126,8 @@ spec:
         - name: config
           mountPath: /etc/gpu-exporter
           readOnly: true
+        - name: state
+          mountPath: /var/lib/gpu-exporter
         - name: container-logs
           mountPath: /host/log/containers
           readOnly: true
@@ -139,6 +144,10 @@ spec:
       - name: config
         configMap:
           name: gpu-exporter
+      - name: state
+        hostPath:
+          path: /var/lib/gpu-exporter/gpu-exporter/gpu-exporter
+          type: DirectoryOrCreate
       - name: container-logs
         hostPath:
           path: /var/log/containers

@@ -31,7 +31,10 @@ metadata:
 {{- if .tls.enabled }}
 {{- $_ := set $web "config_file" "/etc/gpu-exporter/web.yaml" }}
 {{- end }}
-{{- $paths := dict "sysfs" "/host/sys" "pod_logs" "/host/log" "kubelet_socket" "/host/pod-resources/kubelet.sock" -}}
+{{- $paths := dict "sysfs" "/host/sys" "pod_logs" "/host/log" "kubelet_socket" "/host/pod-resources/kubelet.sock" }}
+{{- if .state.enabled }}
+{{- $_ := set $paths "state_dir" "/var/lib/gpu-exporter" }}
+{{- end -}}
 config.yaml: |
   {{- mergeOverwrite (dict "paths" $paths) (deepCopy .config) (dict "web" $web) | toYaml | nindent 2 }}
 {{- if .tls.enabled }}

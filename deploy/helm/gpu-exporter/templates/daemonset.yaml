@@ -64,6 +64,8 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            # So that commands run with kubectl exec find the daemon and its store.
+            - {name: GPU_EXPORTER_CONFIG_FILE, value: /etc/gpu-exporter/config.yaml}
             {{- range $variable, $value := .env }}
             - name: {{ $variable | quote }}
               value: {{ $value | quote }}
@@ -100,6 +102,9 @@ spec:
             {{- if .tls.enabled }}
             - {name: tls, mountPath: /etc/gpu-exporter-tls, readOnly: true}
             {{- end }}
+            {{- if .state.enabled }}
+            - {name: state, mountPath: /var/lib/gpu-exporter}
+            {{- end }}
             {{- range $volume, $paths := $mounts }}
             - {name: {{ $volume }}, mountPath: {{ last $paths }}, readOnly: true}
             {{- end }}
@@ -112,6 +117,12 @@ spec:
         {{- if .tls.enabled }}
         - name: tls
           secret: {secretName: {{ include "gpu-exporter.tlsSecret" $ }}}
+        {{- end }}
+        {{- if .state.enabled }}
+        - name: state
+          hostPath:
+            path: {{ printf "%s/%s/%s" .state.hostPath $.Release.Namespace $name | quote }}
+            type: DirectoryOrCreate
         {{- end }}
         {{- range $volume, $paths := $mounts }}
         - name: {{ $volume }}

@@ -7,7 +7,7 @@ groups:
     expr: |-
       sum by (namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
         or
@@ -22,7 +22,7 @@ groups:
     expr: |-
       sum by (namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
         or
@@ -37,7 +37,7 @@ groups:
     expr: |-
       sum by (namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
         or
@@ -52,7 +52,7 @@ groups:
     expr: |-
       sum by (namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
         or
@@ -63,65 +63,85 @@ groups:
         topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
         or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
+  - record: team:gpu_used_hours:1m
+    expr: |-
+      sum by (namespace, account, user) (
+        last_over_time(workload:gpu_busy_hours:1m[30s]) <= last_over_time(workload:gpu_held_hours:1m[30s])
+        or last_over_time(workload:gpu_held_hours:1m[30s]) < last_over_time(workload:gpu_busy_hours:1m[30s])
+      )
   - record: team:gpu_held_hours:1m
-    expr: sum by (namespace, account, user) (workload:gpu_held_hours:1m)
+    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_held_hours:1m[30s]))
   - record: team:gpu_busy_hours:1m
-    expr: sum by (namespace, account, user) (workload:gpu_busy_hours:1m)
+    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
   - record: team:gpu_idle_hours:1m
-    expr: sum by (namespace, account, user) (workload:gpu_idle_hours:1m)
+    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
   - record: team:gpu_kwh:1m
-    expr: sum by (namespace, account, user) (workload:gpu_kwh:1m)
+    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
   - record: cluster:gpu_busy_hours:1m
     expr: |-
       sum(
         (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)) >= 0)
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        or
+        (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
+         < max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)))
       ) / 3600
   - record: cluster:gpu_kwh:1m
     expr: |-
       sum(
         (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)) >= 0)
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        or
+        (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
+         < max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)))
       ) / 3600000
   - record: cluster:gpu_unattributed_busy_hours:1m
     expr: |-
       sum(
         (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)) >= 0)
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        or
+        (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
+         < max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)))
       ) / 3600
   - record: cluster:gpu_unattributed_kwh:1m
     expr: |-
       sum(
         (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)))
+         - max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)) >= 0)
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
         and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        or
+        (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
+         < max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)))
       ) / 3600000
   - record: workload:gpu_busy_per_held:ratio5m
     expr: |-
       sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
       / sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
-      and on (namespace, pod, slurm_job, user) workload:gpu_held_hours:1m > 0
+      and on (namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
+  - record: workload:gpu_busy_per_held_capped:ratio5m
+    expr: clamp_max(workload:gpu_busy_per_held:ratio5m, 1)
   - record: idler:gpu_idle_hours:1m
-    expr: workload:gpu_idle_hours:1m and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
+    expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
       < 0.05
 - name: gpu-exporter.usage-hourly
   interval: 3600s
@@ -134,6 +154,8 @@ groups:
     expr: sum_over_time(workload:gpu_idle_hours:1m[3600s] offset 60s)
   - record: workload:gpu_kwh:1h
     expr: sum_over_time(workload:gpu_kwh:1m[3600s] offset 60s)
+  - record: team:gpu_used_hours:1h
+    expr: sum_over_time(team:gpu_used_hours:1m[3600s] offset 60s)
   - record: team:gpu_held_hours:1h
     expr: sum_over_time(team:gpu_held_hours:1m[3600s] offset 60s)
   - record: team:gpu_busy_hours:1h

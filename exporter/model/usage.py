@@ -1,0 +1,163 @@
+"""Usage as a bill needs it: by hour for the store, and by tenant for the counters."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+Labels = tuple[tuple[str, str], ...]
+HOUR = 3600
+
+
+class Consumer(Struct, frozen=True, cache_hash=True, gc=False):
+    """A workload, with all that is known about it."""
+
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    slurm_job: str = ""
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    job_name: str = ""
+    array_task: str = ""
+    pod_uid: str = ""
+    controller_kind: str = ""
+    controller: str = ""
+    labels: Labels = ()
+
+
+class Card(Struct, frozen=True, cache_hash=True, gc=False):
+    uuid: str
+    index: int
+    model: str
+    boards: float = 1.0
+    """Less than 1 for a partition."""
+
+
+class Part(Struct, frozen=True, cache_hash=True, gc=False):
+    """A MIG instance, or with the defaults a whole GPU."""
+
+    gpu_instance: str = ""
+    profile: str = ""
+    boards: float = 1.0
+    memory_bytes: int | None = None
+
+
+def plus(one: float | None, other: float | None) -> float | None:
+    """The sum of what is known."""
+    return other if one is None else one if other is None else one + other
+
+
+class Use(Struct, gc=False):
+    held_seconds: float | None = None
+    busy_seconds: float | None = None
+    idle_seconds: float | None = None
+    energy_joules: float | None = None
+    peak_memory_bytes: int | None = None
+
+    def add(self, other: Use) -> None:
+        self.held_seconds = plus(self.held_seconds, other.held_seconds)
+        self.busy_seconds = plus(self.busy_seconds, other.busy_seconds)
+        self.idle_seconds = plus(self.idle_seconds, other.idle_seconds)
+        self.energy_joules = plus(self.energy_joules, other.energy_joules)
+        if (other.peak_memory_bytes or 0) >= (self.peak_memory_bytes or 0):
+            self.peak_memory_bytes = other.peak_memory_bytes or self.peak_memory_bytes
+
+    def times(self, share: float) -> Use:
+        values = self.held_seconds, self.busy_seconds, self.idle_seconds, self.energy_joules
+        held, busy, idle, joules = (None if value is None else value * share for value in values)
+        return Use(held, busy, idle, joules, self.peak_memory_bytes)
+
+
+class Capacity(Struct, gc=False):
+    """In seconds of a whole board. The time watched includes the time down."""
+
+    watched_seconds: float = 0.0
+    down_seconds: float = 0.0
+    unattributed_energy_joules: float | None = None
+
+    def add(self, other: Capacity) -> None:
+        self.watched_seconds += other.watched_seconds
+        self.down_seconds += other.down_seconds
+        joules = other.unattributed_energy_joules
+        self.unattributed_energy_joules = plus(self.unattributed_energy_joules, joules)
+
+    def times(self, share: float) -> Capacity:
+        joules = self.unattributed_energy_joules
+        watched, down = self.watched_seconds * share, self.down_seconds * share
+        return Capacity(watched, down, None if joules is None else joules * share)
+
+
+class Rows(Struct):
+    """Each key begins with the start of a UTC hour, in seconds since 1970."""
+
+    uses: dict[tuple[int, Card, Part, Consumer], Use] = {}
+    capacities: dict[tuple[int, Card], Capacity] = {}
+    since: float | None = None
+    until: float | None = None
+    """The times between which all this was booked, on the wall clock."""
+
+    def add(self, other: Rows) -> None:
+        for key, use in other.uses.items():
+            self.uses.setdefault(key, Use()).add(use)
+        for hour, capacity in other.capacities.items():
+            self.capacities.setdefault(hour, Capacity()).add(capacity)
+        self.since = min(filter(None, (self.since, other.since)), default=None)
+        self.until = other.until or self.until
+
+
+class Hold(Struct, frozen=True, gc=False):
+    part: Part
+    consumer: Consumer
+    boards: float
+
+
+class Mark(Struct, frozen=True, gc=False):
+    """How far one GPU has been booked, and who held it then."""
+
+    card: Card
+    time: float
+    """On the monotonic clock."""
+    counter_joules: float | None
+    holds: tuple[Hold, ...]
+
+
+class Tenant(Struct, frozen=True, cache_hash=True, gc=False):
+    namespace: str
+    account: str
+    partition: str
+    user: str
+    model: str
+    profile: str
+    label_pairs: Labels = ()
+
+
+class TenantUsage(Struct, frozen=True, gc=False):
+    namespace: str
+    account: str
+    partition: str
+    user: str
+    model: str
+    profile: str
+    labels: dict[str, str]
+    held_seconds: float | None
+    busy_seconds: float | None
+    idle_seconds: float | None
+    energy_joules: float | None
+    start_time_seconds: float
+
+
+class ModelUsage(Struct, frozen=True, gc=False):
+    model: str
+    gpus: float
+    capacity_seconds: float
+    down_seconds: float
+    unattributed_energy_joules: float | None
+    capacity_start_time_seconds: float
+    profile_ratio: dict[str, float]
+
+
+class Usage(Struct, frozen=True):
+    tenants: tuple[TenantUsage, ...] = ()
+    models: tuple[ModelUsage, ...] = ()
+    store_id: str = ""

@@ -1,0 +1,1 @@
+"""Bills and job reports, from stores, daemons or Prometheus."""

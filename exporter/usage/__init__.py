@@ -1,0 +1,1 @@
+"""Usage that lasts: the tenants' counters, and the store."""

@@ -1,0 +1,173 @@
+"""Nodes that live through hours in a moment: the real books and store, on a clock of the test's."""
+
+from dataclasses import dataclass
+
+from exporter.bookkeeper import Bookkeeper, Clock
+from exporter.config import Config
+from exporter.config.schema import Paths
+from exporter.ledger import Rules
+from exporter.metrics import catalogue, native
+from exporter.model.ownership import Allocation, Owner, Ownership, Pod, ProcessIdentity, SlurmJob
+from exporter.model.readings import (
+    Fault,
+    Identity,
+    MigDevice,
+    MigInstance,
+    Poll,
+    Reading,
+    RunningProcess,
+)
+from exporter.sources import ErrorCounts
+from exporter.state_folder import StateFolder
+from exporter.usage.store import Store
+from tests.support.host import write
+
+H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB"
+WATTS, GIB = 360, 1 << 30
+_EXPORTED = ("gpu_usage", "gpu_workload", "gpu_info", "gpu_pod", "gpu_slurm", "gpu_memory_total")
+
+
+@dataclass
+class Job:
+    """With an `account` it is a Slurm job. Times are on the wall clock."""
+
+    name: str
+    start: float
+    end: float
+    gpu: int = 0
+    team: str = "ml"
+    account: str = ""
+    fraction: float = 1.0
+    mig: int = 0
+    """Its instance's number of slices, which is also the instance's id."""
+    load: float = 0.5
+    controller: str = ""
+    label: str = ""
+
+    @property
+    def owner(self):
+        return (
+            Owner(slurm_job=self.name, user="ada")
+            if self.account
+            else Owner(self.team, self.name, "main")
+        )
+
+    def held(self, start, end):
+        seconds = max(min(self.end, end) - max(self.start, start), 0)
+        return seconds * self.fraction * (self.mig / 7 if self.mig else 1)
+
+
+class Node:
+    def __init__(self, folder, name, models, jobs, now, has_store=True, step=2.0):
+        self.folder, self.name, self.jobs, self.now = folder / name, name, jobs, now
+        self.gpus = tuple(
+            Identity(index=n, uuid=f"GPU-{name}-{n}", vendor="nvidia", model=model)
+            for n, model in enumerate(models)
+        )
+        self.lost, self.books, self.store, self.skew = set(), None, None, 0.0
+        self._has_store, self._step, self._booted = has_store, step, now - 1000
+        self._lock = StateFolder(str(self.folder))
+        self.reboot()
+
+    def reboot(self):
+        self._procfs = self.folder.with_name(f"{self.name}-proc")
+        write(self._procfs / "sys/kernel/random/boot_id", f"boot-{self.now}")
+
+    def start(self, keep_idle=6 * 3600):
+        clock = Clock(lambda: self.now - self._booted, lambda: self.now + self.skew)
+        self.books = Bookkeeper(Rules(keep_idle_tenants=keep_idle), ErrorCounts(), clock)
+        self.books.open({"nvidia": ("nvml",)}, auto=False)
+        if self._has_store:
+            config = Config(paths=Paths(procfs=str(self._procfs)))
+            self.store = Store(self._lock, config, self.books, ErrorCounts(), self.name)
+            self.store.commit()
+        return self
+
+    def kill(self):
+        self.books = self.store = None
+
+    def stop(self):
+        if self.store:
+            self.store.commit()
+        self.kill()
+
+    def run(self, seconds, commit_every=10):
+        """Poll, and commit as the daemon does. Time passes also while it is stopped."""
+        for _ in range(round(seconds / self._step)):
+            self.now += self._step
+            if self.books:
+                self.poll()
+            if self.store and commit_every and self.now % commit_every < self._step:
+                self.store.commit()
+
+    def poll(self):
+        running = dict(enumerate((j for j in self.jobs if j.start < self.now <= j.end), 1))
+        poll = Poll(
+            vendor="nvidia",
+            backend="nvml",
+            gpus=self.gpus,
+            readings={
+                g.uuid: self._reading(g.index, running)
+                for g in self.gpus
+                if g.index not in self.lost
+            },
+            down={self.gpus[index].uuid: Fault("lost", "lost") for index in self.lost},
+            complete=True,
+            valid_for=3 * self._step,
+            longest_wait=10 * self._step,
+            next_within=1e9,
+        )
+        jobs = running.values()
+        ownership = Ownership(
+            processes={pid: ProcessIdentity(1, owner=job.owner) for pid, job in running.items()},
+            allocations=tuple(
+                Allocation(j.owner, self.gpus[j.gpu].uuid.lower(), str(j.mig or ""), j.fraction)
+                for j in jobs
+            ),
+            jobs=tuple(
+                SlurmJob(j.name, "ada", j.account, "gpu", "", f"9_{j.name}")
+                for j in jobs
+                if j.account
+            ),
+            pods={
+                j.owner.tenant: Pod(
+                    j.team, j.name, f"uid-{j.start}", "Job", j.controller, {"label_team": j.label}
+                )
+                for j in jobs
+                if not j.account
+            },
+        )
+        self.books.record(poll, ownership)
+
+    def _reading(self, index, running):
+        own = {pid: job for pid, job in running.items() if job.gpu == index}
+        instances = tuple(
+            MigInstance(
+                gpu_instance=str(size),
+                devices=(MigDevice(f"MIG-{size}", f"{size}g.{5 * size}gb", size),),
+                board_fraction=size / 7,
+                graphics_active_ratio=sum(job.load for job in own.values() if job.mig == size),
+            )
+            for size in sorted({job.mig for job in self.jobs if job.gpu == index and job.mig})
+        )
+        return Reading(
+            time=self.now - self._booted,
+            utilization_ratio=min(sum(job.load * job.fraction for job in own.values()), 1),
+            power_watts=WATTS,
+            driver_energy_joules=WATTS * (self.now - self._booted),
+            memory_total_bytes=80 * GIB,
+            mig_instances=instances,
+            processes=tuple(
+                RunningProcess(pid, "compute", str(j.mig or ""), 4 * GIB, j.load * j.fraction)
+                for pid, j in own.items()
+            ),
+        )
+
+    def tenants(self):
+        return {t.namespace or t.account: t for t in self.books.snapshot().usage.tenants}
+
+    def samples(self):
+        """(name, labels, value) of the series that reports read."""
+        metrics = [metric for metric in catalogue.CATALOGUE if metric.name.startswith(_EXPORTED)]
+        families = native.families(self.books.snapshot(), metrics, 0) if self.books else ()
+        return [(s.name, s.labels, s.value) for family in families for s in family.samples]
