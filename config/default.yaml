@@ -49,6 +49,18 @@ usage:
   # Offer the stored rows at /api/v1/usage.
   serve: false
 
+health:
+  # With fewer boards, the node fails.
+  expected_gpus: null
+  # NVLinks or XGMI links per GPU. null is the most that each has shown.
+  expected_links: null
+  # PCIe lanes per GPU. null is the most that each has shown.
+  expected_pcie_width: null
+  # By code: ignore, degraded, or the action of a failure (inspect, reset, reboot, replace).
+  xids: {}
+  # Reasons that are no problem here.
+  ignore: []
+
 peaks:
   # How far back the peak metrics look. Keep it above the scrape interval.
   window: 1m
@@ -87,6 +99,10 @@ paths:
   job_dir: null
   # Where usage and latched faults are stored. Without one, nothing is.
   state_dir: null
+  # Where commands reach the daemon. null is control.sock in state_dir.
+  control_socket: null
+  # /dev/kmsg, to see faults that the driver's library does not report.
+  kernel_log: null
   # Holds the token and ca.crt for the API server, where a kubernetes setting is on.
   service_account: /var/run/secrets/kubernetes.io/serviceaccount
 
@@ -95,6 +111,8 @@ kubernetes:
   pods: false
   # The pod labels to export, as label_<name>. Needs kubernetes.pods.
   pod_labels: []
+  # Keep this Node's GpuProblem condition up to date.
+  node_condition: false
 
 simulated:
   # Chooses the simulated node's GPUs and jobs.

@@ -10,8 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from exporter.health.kernel_lines import Event
+from exporter.health.verdict import Node, Policy, Verdict, status_of
+from exporter.health.words import describe
 from exporter.ledger import Ledger, Rules
 from exporter.logs import Problems
+from exporter.model.health import Health
 from exporter.model.ownership import Ownership
 from exporter.model.readings import Fault, Identity, Poll
 from exporter.model.snapshot import BackendStatus, Snapshot
@@ -25,6 +29,8 @@ PAUSE_SECONDS = 2.5
 RESUME_SECONDS = 5.0
 """After a pause, the time that polls get before anything is called down."""
 _COLLECT_SECONDS = 15.0
+_LIVE_EVENT_SECONDS = 10.0
+_LOGGED_ELSEWHERE = ("driver_down", "gpu_lost", "gpu_unresponsive")
 
 
 class Clock(NamedTuple):
@@ -41,6 +47,8 @@ class HostState:
     sources_up: dict[str, bool] = field(default_factory=dict)
     log_lines_dropped: int = 0
     store_up: bool | None = None
+    is_recalling: bool = False
+    """The saved faults or the kernel log are still being read."""
     holds_driver: bool = False
     """A killed worker is still there."""
     reload_succeeded: bool = True
@@ -69,6 +77,8 @@ class Bookkeeper:
         self._usage = UsageBook(self._ledger.journal, self.clock.monotonic())
         self._usage.keep_idle = rules.keep_idle_tenants
         self._collected = self.clock.monotonic()
+        self._verdict = Verdict()
+        self._log_problems = Problems(clock=self.clock.monotonic)
         self._status = Status()
         self._problems = Problems(clock=self.clock.monotonic)
         self._subscribers: list[Callable[[Poll], None]] = []
@@ -100,11 +110,13 @@ class Bookkeeper:
         with self._changed:
             self._ledger.release()
             self._status.release()
+            self._verdict.release()
             self._vendors, self._released = {}, True
             self._touch()
 
-    def set_rules(self, rules: Rules) -> None:
+    def set_rules(self, rules: Rules, policy: Policy) -> None:
         with self._changed:
+            self._verdict.policy = policy
             self._ledger.rules, self._usage.keep_idle = rules, rules.keep_idle_tenants
             self._touch()
 
@@ -114,6 +126,17 @@ class Bookkeeper:
         with self._changed:
             yield self._usage
             self._snapshot = None
+
+    @contextlib.contextmanager
+    def verdict(self) -> Iterator[Verdict]:
+        """The same for what saves and clears faults."""
+        with self._changed:
+            yield self._verdict
+            self._snapshot = None
+
+    @property
+    def verdict_revision(self) -> int:
+        return self._verdict.latches.revision
 
     def note_host(self, host: HostState) -> None:
         with self._changed:
@@ -140,6 +163,10 @@ class Bookkeeper:
             if now - self._collected > _COLLECT_SECONDS:
                 self._collected = now
                 self._usage.collect(now)
+            for book in self._ledger.books():
+                if book.identity.uuid in poll.readings:
+                    self._verdict.read(book)
+            self._judge(now)
             self._note_faults(poll.backend, ownership)
             self._log()
             self._changed.notify_all()
@@ -158,10 +185,52 @@ class Bookkeeper:
             self._errors.add(source, fault.reason)
         self._faults = {subject: fault for subject, (_, fault) in found.items()}
 
-    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
+    def xid(
+        self, vendor: str, gpu: Identity, code: int, timestamp: float, instance: str = ""
+    ) -> None:
         with self._changed:
-            self._ledger.xid(vendor, gpu, code, timestamp)
+            book = self._ledger.book(vendor, gpu)
+            if self._verdict.xid(book, code, timestamp, instance):
+                book.xid(code, timestamp)
             self._snapshot = None
+
+    def kernel_event(self, sequence: int, wall: float, event: Event) -> None:
+        with self._changed:
+            verdict, latches = self._verdict, self._verdict.latches
+            if sequence <= latches.memory.log_sequence:
+                return
+            latches.memory.log_sequence, latches.revision = sequence, latches.revision + 1
+            is_live = self.clock.wall() - wall < _LIVE_EVENT_SECONDS
+            book = verdict.log_event(
+                event, wall, self._ledger.books(), is_live, not self._selection
+            )
+            if book and event.xid and verdict.xid(book, event.xid, wall, from_log=True):
+                book.xid(event.xid, wall)
+            self._snapshot = None
+
+    def _judge(self, now: float) -> Health:
+        """Bring the verdict up to date, and log what has changed."""
+        host, books, node = self._host, self._ledger.books(), None
+        why_unknown = "the driver is released" if self._released else "the daemon is starting"
+        if self._ready and not self._released and self._all_tried:
+            has_gpus = host.pci_devices or self._verdict.policy.expected_gpus
+            backends = self._status.backends(False)
+            down = [b.name for b in backends if b.up is False and (b.name != "auto" or has_gpus)]
+            node = Node(down, host.pci_devices, not self._selection)
+            why_unknown = "no GPU was found" if not (books or down or has_gpus) else ""
+            if host.is_recalling or any(book.up is None for book in books):
+                why_unknown = "the daemon is starting"
+        self._verdict.observe(books, node, now, self.clock.wall())
+        health = self._verdict.health(books, why_unknown or None, now)
+        # A GPU or a driver that is down has its own line in the log.
+        self._log_problems.update(
+            {
+                f"{p.uuid or 'node'} {p.reason}": Fault(p.severity, describe(p))
+                for p in health.problems
+                if p.reason not in _LOGGED_ELSEWHERE
+            }
+        )
+        return health
 
     @property
     def _all_tried(self) -> bool:
@@ -202,6 +271,14 @@ class Bookkeeper:
         if self._released or self._status.any_up:
             self._last_worked = now
         return now
+
+    def gpus(self) -> list[Identity]:
+        with self._changed:
+            return [book.identity for book in self._ledger.books()]
+
+    def health(self) -> Health:
+        with self._changed:
+            return self._judge(self._catch_up())
 
     def identities(self, vendor: str) -> tuple[Identity, ...]:
         with self._changed:
@@ -245,7 +322,8 @@ class Bookkeeper:
             return self._snapshot
 
     def _make_snapshot(self, errors: dict[str, dict[str, int]]) -> Snapshot:
-        host, gpus = self._host, self._ledger.gpus()
+        host, health = self._host, self._judge(self.clock.monotonic())
+        gpus = self._ledger.gpus(lambda book: status_of(book, health))
         backends = self._status.backends(self._released)
         of_drivers = {k: up for v in self._vendors.values() for k, up in v.sources_up.items()}
         return Snapshot(
@@ -255,6 +333,7 @@ class Bookkeeper:
             unplaced_processes=self._ledger.unplaced_processes(),
             slurm_jobs=self._ledger.jobs(),
             pods=self._ledger.pods(),
+            health=health,
             usage=self._usage.view(self.clock.monotonic(), self._ledger.cards()),
             store_up=host.store_up,
             backends=backends,

@@ -63,21 +63,6 @@ def owner(who: Process | Workload) -> str:
     return f"container {who.container}" if who.container else who.user or UNKNOWN
 
 
-def warnings(gpu: Gpu) -> list[str]:
-    """What needs a person's attention on a GPU, whether or not it is up."""
-    flags = {
-        "needs a reset": gpu.reset_required,
-        "row remap failed": gpu.row_remap_failed,
-        "row remap pending": gpu.row_remap_pending,
-        "page retirement pending": gpu.page_retirement_pending,
-        "uncorrected ECC errors": gpu.ecc_errors.get("uncorrected"),
-        "thermal slowdown": gpu.throttled.get("sw_thermal") or gpu.throttled.get("hw_thermal"),
-        "power brake": gpu.throttled.get("power_brake"),
-    }
-    xids = [f"XID {code} ({count}x)" for code, count in gpu.xid_errors.items()]
-    return [name for name, raised in flags.items() if raised] + xids
-
-
 def faults(snapshot: Snapshot) -> list[str]:
     """Each failed backend and GPU, with its cause."""
     found = [f"{status.name}: {status.error}" for status in snapshot.backends if status.error]

@@ -15,6 +15,8 @@ from exporter import logs, selection
 from exporter.backends.base import Settings
 from exporter.bookkeeper import Bookkeeper, HostState
 from exporter.config import Config
+from exporter.health.signs import Expected
+from exporter.health.verdict import Policy
 from exporter.ledger import Rules
 from exporter.logs import log
 from exporter.loops import Loop, Loops
@@ -85,6 +87,12 @@ def _rules(config: Config) -> Rules:
     )
 
 
+def _policy(config: Config) -> Policy:
+    health = config.health
+    expected = Expected(health.expected_links, health.expected_pcie_width)
+    return Policy(health.expected_gpus, expected, dict(health.xids), health.ignore)
+
+
 class Monitor:
     """`start`, `stop`, `release` and `reconfigure` are for one thread. The rest is for any."""
 
@@ -100,7 +108,12 @@ class Monitor:
         self.books = Bookkeeper(_rules(config), self.errors)
         self.feeds: list[Feed[Any]] = []
         """Others' feeds, which are watched for a hang and shown in the snapshot."""
+        self.sources: list[Source] = []
+        """Others' sources, which are only shown."""
         self.store: Source | None = None
+        self.is_recalling: Callable[[], bool] = lambda: False
+        self._was_recalling = False
+        self.books.set_rules(_rules(config), _policy(config))
         self._config = config
         self._usage_only = usage_only
         self._owners = owners(self.errors) if owners else self._host_owners(config)
@@ -190,7 +203,7 @@ class Monitor:
             self._owners, self._bus = owners, bus
             for each in replaced:
                 each.stop()
-        self.books.set_rules(_rules(config))
+        self.books.set_rules(_rules(config), _policy(config))
         if not self._released and backend_settings(config) != backend_settings(before):
             self._stop_polling()
             self.start()
@@ -199,6 +212,10 @@ class Monitor:
         self._reload_succeeded = succeeded
         self._note_host()
 
+    def note_recalled(self) -> None:
+        if self._was_recalling != self.is_recalling():
+            self._note_host()
+
     def polled(self, poll: Poll, stop: Alarm) -> None:
         """A full queue holds the supervisor back, so that no poll is lost."""
         while not stop.has_rung:
@@ -206,8 +223,8 @@ class Monitor:
                 return self._polls.put((poll, stop), timeout=0.1)
         return None
 
-    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
-        self.books.xid(vendor, gpu, code, timestamp)
+    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float, instance: str) -> None:
+        self.books.xid(vendor, gpu, code, timestamp, instance)
 
     def _keep_books(self) -> None:
         while not self._stop.has_rung:
@@ -234,7 +251,8 @@ class Monitor:
         for feed in self.feeds:
             feed.watch()
         with self._host_lock:
-            sources = (feed.source for feed in (self._bus, *self.feeds))
+            sources = [*(feed.source for feed in (self._bus, *self.feeds)), *self.sources]
+            self._was_recalling = self.is_recalling()
             up = {source.name: source.up for source in sources} | {"log": logs.is_up()}
             state = HostState(
                 pci_devices=self._bus.current() or {},
@@ -242,6 +260,7 @@ class Monitor:
                 sources_up={name: works for name, works in up.items() if works is not None},
                 log_lines_dropped=logs.lines_dropped(),
                 store_up=self.store.up if self.store else None,
+                is_recalling=self._was_recalling,
                 holds_driver=self._released and bool(self._unkillable),
                 reload_succeeded=self._reload_succeeded,
             )

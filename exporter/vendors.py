@@ -58,8 +58,8 @@ class Vendor(NamedTuple):
     before has left, and its first variable that is set applies."""
     fixes: Mapping[str, str] = {}
     """What to do about a backend's fault, by `Fault.kind`."""
-    gpu_fix: str = "drain the node and reboot it"
-    """What to do about a broken GPU. `{index}` stands for its index."""
+    reset_command: str = ""
+    """`{index}` stands for the GPU's index."""
     is_on_host: bool = True
     """False if its GPUs and their owners are made up, so that it is never chosen unasked."""
 
@@ -96,7 +96,7 @@ _ALL = (
             "no_driver": "run as root: modprobe nvidia",
             "no_tool": "install the NVIDIA driver's utilities, or set paths.nvidia_smi",
         },
-        gpu_fix="drain it, then run as root: nvidia-smi --gpu-reset --id={index}",
+        reset_command="nvidia-smi --gpu-reset --id={index}",
     ),
     Vendor(
         "amd",
@@ -125,6 +125,7 @@ _ALL = (
             "in a container, mount /sys and set paths.sysfs",
             "no_tool": "install rocm-smi, or set paths.rocm_smi",
         },
+        reset_command="rocm-smi --gpureset -d {index}",
     ),
     Vendor(
         "simulated",

@@ -1,15 +1,16 @@
-"""The alerts, and the runbook entry of each."""
+"""The alerts. Those about hardware follow the daemon's verdict."""
 
-from textwrap import fill
 from typing import NamedTuple
 
-from generate.output import NOTICE
+from exporter.health import table
 
+RUNBOOK_URL = "docs/runbook.md"
+"""The chart's rules.runbookUrl replaces this."""
 _GPU = "GPU {{ $labels.gpu }} on {{ $labels.instance }}"
+_WHERE = "{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}"
 _WHO = "{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }}"
-_UNLESS_RELEASED = "\nunless on (instance) gpu_exporter_driver_released == 1"
-_ONE_GPU, _ONE_NODE = 'instance="$instance", uuid="$uuid"', 'instance="$instance"'
-_DRAIN_AND_RESET = "Drain the GPU and [reset it](#resetting-a-gpu)."
+_BY_VERDICT = '{{ if eq $labels.severity "degraded" }}warning{{ else }}critical{{ end }}'
+_RELEASED = "gpu_exporter_driver_released == 1"
 
 
 class Alert(NamedTuple):
@@ -19,17 +20,66 @@ class Alert(NamedTuple):
     expr: str
     summary: str
     runbook: str
-    hits: str = _ONE_GPU
-    """Selects the workloads that it hits. Empty if it is not about hardware."""
+    description: str = ""
 
 
-def affected(selector):
-    """Those who are on the GPU now, or were in the last hour, allocated or not."""
-    return (
-        "group by (gpu, namespace, pod, container, slurm_job, user) (\n"
-        f"  last_over_time(gpu_workload_start_time_seconds{{{selector}}}[1h])\n)"
+def reasons_of(name):
+    if name == "GpuXid":
+        return [table.of_xid(code, {}) for code in table.XIDS]
+    return [reason for reason in table.REASONS.values() if reason.alert == name]
+
+
+def _lookup(metric):
+    selector = f'printf "{metric}{{instance=%q,uuid=%q}}" $labels.instance $labels.uuid'
+    return f"query ({selector})"
+
+
+def _choose(label, texts, otherwise=""):
+    cases = " else ".join(
+        f'if eq $labels.{label} "{key}" }}}}{text}{{{{' for key, text in texts.items()
+    )
+    return f"{{{{ {cases} else }}}}{otherwise}{{{{ end }}}}"
+
+
+_DESCRIPTION = (
+    '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then {{ end }}'
+    f"{_choose('action', table.ACTIONS)}.{{{{ end }}}}"
+    f"{{{{ range {_lookup('gpu_info')} }}}}"
+    " It is {{ .Labels.model }}, serial {{ .Labels.serial }}.{{ end }}"
+    f"{{{{ with {_lookup('gpu_health_victim_info')} }}}} It hit:{{{{ range . }}}} "
+    "{{ if .Labels.pod }}{{ .Labels.namespace }}/{{ .Labels.pod }}"
+    "{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user }}"
+    "{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}"
+)
+
+
+def _of_verdict(name, wait, runbook, without_verdict="", severity=""):
+    """`without_verdict` is the rule for a daemon from before there was one, during an upgrade."""
+    reasons = reasons_of(name)
+    pattern = "xid_.+" if name == "GpuXid" else "|".join(reason.name for reason in reasons)
+    expr = f'gpu_health_problem{{reason=~"{pattern}"}}'
+    if name == "GpuXid":
+        expr = f'label_replace({expr}, "xid", "$1", "reason", "xid_(.+)")'
+    if without_verdict:
+        is_new = f"gpu_health_node_status or {_RELEASED}"
+        expr += f"\nor (\n({without_verdict})\nunless on (instance) ({is_new})\n)"
+    otherwise = table.UNLISTED_XID[2] if name == "GpuXid" else reasons[0].summary
+    what = _choose("reason", {reason.name: reason.summary for reason in reasons}, otherwise)
+    code = " (XID {{ $labels.xid }})" if name == "GpuXid" else ""
+    if not severity and len({reason.severity for reason in reasons}) == 1 and name != "GpuDown":
+        severity = "critical" if reasons[0].severity == "failed" else "warning"
+    return Alert(
+        name, severity or _BY_VERDICT, wait, expr, f"{_WHERE}{code}: {what}", runbook, _DESCRIPTION
     )
 
+
+def _fell(name):
+    return f"{name} < max_over_time({name}[1d])"
+
+
+_FAILING_XIDS = "|".join(
+    str(code) for code, (severity, *_) in table.XIDS.items() if severity == "failed"
+)
 
 ALERTS = (
     Alert(
@@ -38,9 +88,7 @@ ALERTS = (
         "5m",
         'up{job="gpu-exporter"} == 0',
         "The GPU exporter on {{ $labels.instance }} does not answer.",
-        "A broken GPU does not stop the exporter, so look at the node, the pod and the network. "
-        "No usage is recorded for the node meanwhile.",
-        hits="",
+        "A broken GPU does not stop the exporter, so look at the node, the pod and the network.",
     ),
     Alert(
         "GpuBackendDown",
@@ -51,115 +99,121 @@ ALERTS = (
         "The driver is missing, hangs or does not match its library, or every GPU is down. The "
         "exporter's log and `gpu-exporter doctor` name the cause. After a driver upgrade a "
         "container has to be restarted. If the node has no GPUs, keep the exporter off it.",
-        hits=_ONE_NODE,
     ),
-    Alert(
+    _of_verdict(
         "GpuDown",
-        "critical",
         "1m",
-        "gpu_up == 0\nunless on (instance, uuid) "
+        "Look for an XID in `dmesg`, and have the card replaced if this returns. If you removed "
+        "the card on purpose, restart the exporter.",
+        "gpu_up == 0 unless on (instance, uuid) "
         "(gpu_info and on (instance, backend) gpu_exporter_backend_up == 0)",
-        f"{_GPU} does not answer.",
-        "It hangs, has fallen off the bus or returns errors; the exporter's status page says "
-        "which. Look for an XID in `dmesg`. Cordon the node and reboot it, and have the card "
-        "replaced if this returns. If you removed the card on purpose, restart the exporter.",
     ),
     Alert(
         "GpuMissing",
         "critical",
         "10m",
         "group by (instance) (\n"
-        "  gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)\n"
-        "  or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1\n"
-        "      unless on (instance) gpu_up)\n"
-        "  or instance:gpu_up:count < max_over_time(instance:gpu_up:count[1d])\n)"
-        + _UNLESS_RELEASED,
+        '  gpu_health_problem{reason=~"gpu_missing|gpu_not_listed"}\n'
+        "  or instance:gpu_up:count < max_over_time(instance:gpu_up:count[1d])\n"
+        "  or ((gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)\n"
+        "       or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1\n"
+        "           unless on (instance) gpu_up))\n"
+        "      unless on (instance) gpu_health_node_status)\n"
+        f")\nunless on (instance) {_RELEASED}",
         "{{ $labels.instance }} has fewer GPUs than it should.",
-        "The driver lists fewer GPUs than the PCI bus has, perhaps since boot, or fewer than it "
-        "did in the last day. Compare `lspci` with `nvidia-smi -L` or `rocm-smi`, read `dmesg`, "
-        "and power-cycle the node. Silence this on nodes where `gpus` leaves some out, and for a "
+        "It also fires if the node has fewer than it had in the last day. Compare `lspci` with "
+        "`nvidia-smi -L` or `rocm-smi`, read `dmesg`, and power-cycle the node. Silence it for a "
         "day after you remove a card or merge AMD partitions.",
-        hits=_ONE_NODE,
     ),
-    Alert(
+    _of_verdict(
         "GpuXid",
-        "critical",
         "0m",
-        'time() - gpu_xid_last_timestamp_seconds{xid!~"13|31|43|45|68|109"} < 900'
-        + _UNLESS_RELEASED,
-        f"{_GPU} raised XID {{{{ $labels.xid }}}}.",
-        "XIDs 13, 31, 43, 45, 68 and 109 are left out, because applications cause them. For any "
-        "other, read the line in `dmesg` and look the code up in NVIDIA's XID catalogue. Most call "
-        "for a reset, and 79 for a reboot. The alert ends 15 minutes after the last event, "
-        "whether or not the cause is gone.",
+        "`dmesg` says more. A failure lasts until its cure, and a lesser code for a day.",
+        f'time() - gpu_xid_last_timestamp_seconds{{xid=~"{_FAILING_XIDS}"}} < 900',
     ),
-    Alert(
+    _of_verdict(
         "GpuUncorrectedEcc",
-        "critical",
         "0m",
-        'gpu_ecc_errors_total{kind="uncorrected"} > 0' + _UNLESS_RELEASED,
-        f"{_GPU} has uncorrected memory errors.",
-        f"Results computed on it may be wrong, so tell their owners. {_DRAIN_AND_RESET} That takes "
-        "the bad memory out of use and clears the count.",
+        "The program that read that memory was stopped. If the error spread, an XID fails the GPU.",
+        'gpu_ecc_errors_total{kind="uncorrected"} > 0',
     ),
-    Alert(
-        "GpuRowRemapFailed",
-        "critical",
-        "0m",
-        "gpu_row_remap_failed == 1",
-        f"{_GPU} could not replace a bad memory row.",
-        "The card cannot repair itself. Drain it and have it replaced.",
-    ),
-    Alert(
+    _of_verdict("GpuRowRemapFailed", "0m", "No reset cures this.", "gpu_row_remap_failed == 1"),
+    _of_verdict(
         "GpuRowRemapPending",
-        "warning",
         "5m",
+        "Running jobs are safe, so the reset can wait for them.",
         "gpu_row_remap_pending == 1 or gpu_page_retirement_pending == 1",
-        f"{_GPU} has bad memory that is still in use.",
-        f"The repair takes effect at the next reset. {_DRAIN_AND_RESET}",
     ),
-    Alert(
+    _of_verdict(
         "GpuResetRequired",
-        "critical",
         "1m",
+        "If the driver still asks for a reset after one, reboot the node.",
         "gpu_reset_required == 1",
-        f"{_GPU} needs a reset.",
-        f"{_DRAIN_AND_RESET} If the driver still asks for one, reboot the node.",
     ),
-    Alert(
+    _of_verdict(
         "GpuThermalSlowdown",
+        "10m",
+        "This also holds back every other GPU of the same job. If its neighbours are hot too, "
+        "check the fans and the inlet air. If not, suspect its heat sink.",
+        "max by (instance, gpu, uuid) "
+        '(rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1',
+    ),
+    _of_verdict(
+        "GpuPcieDegraded",
+        "15m",
+        "Reboot, then reseat the card and its riser. If it has moved to a narrower slot on "
+        "purpose, run `gpu-exporter clear` for it.",
+        "(gpu_pcie_link_width < gpu_pcie_link_max_width or gpu_pcie_link_generation < "
+        "gpu_pcie_link_max_generation) and rate(gpu_busy_seconds_total[5m]) > 0.5",
+    ),
+    _of_verdict(
+        "GpuNvlinkDown",
+        "5m",
+        "Jobs that span GPUs slow down or fail. Check `nvidia-smi nvlink --status` and the fabric "
+        "manager's log. If a bridge was removed on purpose, run `gpu-exporter clear` for the GPU.",
+        "count by (instance, gpu, uuid) (gpu_nvlink_up == 0) and on (instance) "
+        f"({_fell('instance:gpu_nvlink_up:sum')}) "
+        'unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1',
+    ),
+    _of_verdict("GpuHealth", "1m", "This has every reason that no other alert has."),
+    Alert(
+        "GpuLagsItsJob",
         "warning",
         "10m",
-        "max by (instance, gpu, uuid) (\n"
-        '  rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])\n) > 0.1'
-        + _UNLESS_RELEASED,
-        f"{_GPU} is slowed down by heat.",
-        "It has been throttled for over a tenth of the time, which also holds back every other "
-        "GPU of the same job. If its neighbours are hot too, check the fans and the inlet air. "
-        "If not, suspect its heat sink.",
+        "member:gpu_clock_per_median:ratio < 0.75",
+        f"{_GPU} runs at {{{{ $value | humanizePercentage }}}} of the clock of the other GPUs of "
+        "{{ $labels.gpu_job }}, in {{ or $labels.pod $labels.slurm_job }}.",
+        "A job that spans GPUs runs at the pace of its slowest. The Job dashboard shows whether "
+        "heat, a power limit or a brake holds this one back.",
     ),
     Alert(
-        "GpuPcieDegraded",
+        "GpuDriverReleased",
+        "warning",
+        "30m",
+        _RELEASED,
+        "The GPUs of {{ $labels.instance }} have not been watched for half an hour.",
+        "Somebody released the driver, and may have forgotten it. Run `gpu-exporter resume` there.",
+    ),
+    Alert(
+        "GpuOwnerSourceDown",
         "warning",
         "15m",
-        "(gpu_pcie_link_width < gpu_pcie_link_max_width\n"
-        " or gpu_pcie_link_generation < gpu_pcie_link_max_generation)\n"
-        "and (rate(gpu_busy_seconds_total[5m]) > 0.5)",
-        f"{_GPU} runs under load on a slow PCIe link.",
-        "An idle GPU lowers its link to save power; a busy one should not. Reboot, then reseat "
-        "the card and its riser. Silence this where the slot is narrower than the card by design.",
+        # A host without Kubernetes has these two at 0, and counts no error for them.
+        "gpu_exporter_owner_source_up == 0\n"
+        'unless (gpu_exporter_owner_source_up{source=~"kubelet|pod_logs"}\n'
+        "  unless on (instance, source) gpu_exporter_errors_total\n"
+        "  unless max_over_time(gpu_exporter_owner_source_up[1d]) == 1)",
+        "On {{ $labels.instance }}, {{ $labels.source }} does not say who uses the GPUs.",
+        "Use may go to nobody meanwhile. The log and `gpu-exporter doctor` name the cause.",
     ),
     Alert(
-        "GpuNvlinkDown",
+        "GpuStoreDown",
         "warning",
         "5m",
-        "count by (instance, gpu, uuid) (gpu_nvlink_up == 0)\n"
-        "and on (instance) max_over_time(instance:gpu_nvlink_up:sum[1d]) > 0\n"
-        'unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1',
-        f"{_GPU} has {{{{ $value }}}} NVLinks down.",
-        "Jobs that span GPUs slow down or fail. Check `nvidia-smi nvlink --status` and the fabric "
-        "manager's log, then reset the GPU. It does not fire under MIG or on a node where no link "
-        "was up in the last day. Silence it for cards that are only partly bridged.",
+        "gpu_exporter_store_up == 0",
+        "Usage on {{ $labels.instance }} is not being stored.",
+        "The exporter's log names the cause, which is most often a full disk. Use waits in memory, "
+        "so mend the disk before you restart the exporter.",
     ),
     Alert(
         "GpuHeldIdle",
@@ -173,7 +227,6 @@ ALERTS = (
         f"{_WHO} has held GPUs under 5% busy for three hours.",
         "Ask its owner to end it, or to take a time slice or a MIG instance. "
         "[Usage](usage.md) has the query for all idle holders.",
-        hits="",
     ),
     Alert(
         "GpuUsedWithoutAllocation",
@@ -185,7 +238,6 @@ ALERTS = (
         "`NVIDIA_VISIBLE_DEVICES=all`, which CUDA images set, or by being privileged. On a Slurm "
         "node it is a login session or a process that outlived its job. `gpu_process_info` has "
         "the pid.",
-        hits="",
     ),
 )
 
@@ -199,35 +251,11 @@ def groups():
             "labels": {"severity": alert.severity},
             "annotations": {
                 "summary": alert.summary,
+                **({"description": alert.description} if alert.description else {}),
                 "runbook": f"docs/runbook.md#{alert.name.lower()}",
+                "runbook_url": f"{RUNBOOK_URL}#{alert.name.lower()}",
             },
         }
         for alert in ALERTS
     ]
     return [{"name": "gpu-exporter.alerts", "interval": "60s", "rules": rules}]
-
-
-_INTRODUCTION = f"""\
-<!-- {NOTICE} -->
-# Runbook
-
-The alerts are in `deploy/prometheus/alerts.yaml`. They need the recording rules beside them, and
-the scrape job's name to be `gpu-exporter`. Each query below lists the workloads that were on the
-hardware in the last hour; take `$instance` and `$uuid` from the alert's labels.
-
-## Resetting a GPU
-
-An open driver handle blocks a reset, and the exporter holds one. Send it SIGUSR1, run
-`nvidia-smi --gpu-reset --id=N` as root, then send SIGUSR2. No alert fires for the node in between.
-"""
-
-
-def runbook():
-    parts = [_INTRODUCTION]
-    for alert in ALERTS:
-        wait = "at once" if alert.wait == "0m" else f"after {alert.wait}"
-        text = fill(alert.runbook, 100, break_on_hyphens=False, break_long_words=False)
-        parts.append(f"## {alert.name}\n\nSeverity `{alert.severity}`; fires {wait}.\n\n{text}\n")
-        if alert.hits:
-            parts.append(f"```promql\n{affected(alert.hits)}\n```\n")
-    return "\n".join(parts)

@@ -71,6 +71,35 @@ def _cluster_rule(step, counter, divisor):
     return f"sum(\n{indent(rise, '  ')}\n) / {divisor}"
 
 
+def _members():
+    """Which GPUs belong to which job, and how each busy one's clock compares with the others'."""
+    at_work = "gpu_workload_processes > 0"
+    pods = (
+        f"({at_work}) * on (instance, namespace, pod) group_left (controller)\n"
+        '    group by (instance, namespace, pod, controller) (gpu_pod_info{controller!=""})'
+    )
+    members = (
+        "group by (instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (\n"
+        f'  label_join({pods}, "gpu_job", "/", "namespace", "controller")\n'
+        '  or label_replace(gpu_workload_processes{slurm_job!=""} > 0,\n'
+        '    "gpu_job", "job $1", "slurm_job", "(.+)")\n)'
+    )
+    clock = (
+        "member:gpu_job:info\n* on (instance, uuid) group_left (model) (\n"
+        '  max by (instance, uuid) (gpu_clock_hertz{clock="graphics"}\n'
+        "    and on (instance, uuid) gpu_utilization_ratio > 0.5)\n"
+        "  * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, gpu_info)\n)"
+    )
+    name = "member:gpu_clock_hertz:busy"
+    return {
+        "member:gpu_job:info": members,
+        name: clock,
+        "member:gpu_clock_per_median:ratio": f"{name}\n/ on (gpu_job, model) group_left () (\n"
+        f"  quantile by (gpu_job, model) (0.5, {name})\n"
+        f"  and count by (gpu_job, model) ({name}) >= 3\n)",
+    }
+
+
 def groups(minute=60):
     """Tests shorten the minute, to see hours go by."""
     step = _Step(minute)
@@ -120,6 +149,7 @@ def groups(minute=60):
         "cluster:gpu_utilization_ratio:avg": "avg(gpu_utilization_ratio)",
         "cluster:gpu_power_watts:sum": "sum(gpu_power_watts)",
     }
+    fleet |= _members()
     return [
         {
             "name": f"gpu-exporter.{name}",

@@ -53,8 +53,12 @@ def _as_typed(value):
     return value if isinstance(value, str) and not value.startswith(":") else json.dumps(value)
 
 
+def _default(key):
+    return "{}" if key == "health.xids" else _as_typed(SETTINGS[key].default)
+
+
 def _settings():
-    rows = [[_code(key), _code(_as_typed(s.default)), s.help] for key, s in SETTINGS.items()]
+    rows = [[_code(key), _code(_default(key)), s.help] for key, s in SETTINGS.items()]
     return _table(["Key", "Default", "Meaning"], rows)
 
 
@@ -70,7 +74,7 @@ def _default_file():
                 lines.append(f"{'  ' * depth}{section}:")
         opened, margin = sections, "  " * len(sections)
         lines += [f"{margin}# {line}" for line in wrap(setting.help, 90, break_on_hyphens=False)]
-        lines.append(f"{margin}{name}: {_as_typed(setting.default)}")
+        lines.append(f"{margin}{name}: {_default(key)}")
     return "\n".join(lines) + "\n"
 
 

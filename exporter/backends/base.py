@@ -76,7 +76,7 @@ class Link(Protocol):
     def source(self, name: str, up: bool) -> None:
         """Say in each scan whether something works that the backend reads beside the driver."""
 
-    def xid(self, index: int, code: int) -> None:
+    def xid(self, index: int, code: int, gpu_instance: str) -> None:
         """Report an XID event. Any thread may call this."""
 
     def waits_for_xids(self) -> None:

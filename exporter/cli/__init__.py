@@ -12,8 +12,14 @@ from exporter.config import ConfigError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(sys.argv[1:] if argv is None else list(argv))
-    command = importlib.import_module(f"exporter.cli.{arguments.command.replace('-', '_')}")
+    words = sys.argv[1:] if argv is None else list(argv)
+    try:
+        arguments = parse(words)
+    except SystemExit as ending:
+        # From `check`, status 2 would mean that a GPU has failed.
+        raise SystemExit(3 if ending.code and words[:1] == ["check"] else ending.code) from None
+    module = getattr(arguments, "module", arguments.command.replace("-", "_"))
+    command = importlib.import_module(f"exporter.cli.{module}")
     try:
         status: int = command.run(arguments)
         sys.stdout.flush()

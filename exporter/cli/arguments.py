@@ -81,6 +81,32 @@ def parse(argv: list[str]) -> argparse.Namespace:
     run.add_argument("--json", metavar="FILE", help="write the report to this file, not to stderr")
     run.add_argument("argv", nargs=argparse.REMAINDER, metavar="-- CMD")
 
+    verdict = command("check", "say in one line whether the GPUs are well", _READING_FLAGS)
+    verdict.epilog = (
+        "It exits with 0 if healthy, 1 if degraded, 2 if failed and 3 if it cannot tell."
+    )
+    verdict.add_argument("--url", metavar="DAEMON", help="ask this daemon, and not this host's")
+    verdict.add_argument("--daemon-only", action="store_true", help="never read the GPUs directly")
+    verdict.add_argument("--expect-gpus", type=int, default=0, metavar="N", help="fail with fewer")
+    verdict.add_argument("--format", choices=("line", "json"), default="line")
+    verdict.add_argument(
+        "--exit-codes",
+        choices=("nagios", "npd"),
+        default="nagios",
+        help="for node-problem-detector, failed is 1 and degraded is 0",
+    )
+    _add_credentials(verdict)
+
+    for name, summary in (
+        ("release", "have the daemon let go of the driver, as a reset needs"),
+        ("resume", "have the daemon take the driver again"),
+        ("clear", "end the latched problems of a GPU or of the node"),
+    ):
+        order = command(name, summary, {})
+        order.set_defaults(module="order")
+        _add_config_file(order)
+    order.add_argument("target", metavar="GPU|node", help="an index, a UUID, or node")
+
     report = command("report", "say who used the GPUs in a period, and what that cost", {})
     _add_usage_sources(report)
     report.add_argument(

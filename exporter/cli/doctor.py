@@ -9,13 +9,18 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from exporter import display, kubernetes
+import msgspec
+
+from exporter import kubernetes
 from exporter.api.once import read_once, read_only
 from exporter.backends.base import ENABLE_ACCOUNTING
 from exporter.cli.arguments import load_config
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
+from exporter.control import client
+from exporter.health import words
 from exporter.linux import node_name
+from exporter.model.health import Health, Problem
 from exporter.model.snapshot import Gpu, Snapshot
 from exporter.owners import cgroups, job_dir, pod_logs
 from exporter.owners.kubelet import Kubelet
@@ -53,6 +58,10 @@ def _backends(config: Config) -> Iterator[Finding]:
     on_bus: dict[str, int] = {}
     with contextlib.suppress(OSError):
         on_bus = PciBus(config.paths.sysfs).count()
+    remembered = _daemons_verdict(config)
+    for problem in remembered.problems if remembered else ():
+        if problem.gpu is None:
+            yield _problem("node", "", [problem])
     without_owners = with_value(config, "workloads.enabled", False)
     tried = {
         vendor: {name: read_once(with_value(without_owners, "backend", (name,))) for name in names}
@@ -65,7 +74,7 @@ def _backends(config: Config) -> Iterator[Finding]:
         for name, snapshot in snapshots.items():
             yield _backend(name, snapshot, _FAIL if needed else _NOTE)
         for gpu in chosen.gpus if chosen else ():
-            yield _gpu(gpu)
+            yield _gpu(gpu, remembered or (chosen and chosen.health) or Health())
         if chosen:
             yield from _modes(chosen)
         if chosen and config.gpus == ("all",) and on_bus.get(vendor, 0) > len(chosen.gpus):
@@ -89,14 +98,31 @@ def _backend(name: str, snapshot: Snapshot, verdict_if_broken: str) -> Finding:
     return Finding(verdict_if_broken, f"{name} {kind}", cause.partition("; ")[0], fix)
 
 
-def _gpu(gpu: Gpu) -> Finding:
+def _daemons_verdict(config: Config) -> Health | None:
+    """Only the daemon knows of events, and of how good a link has been."""
+    try:
+        return msgspec.json.decode(client.ask(config, "health", seconds=2).data, type=Health)
+    except (client.NoDaemon, client.Refused):
+        return None
+
+
+def _problem(subject: str, name: str, problems: list[Problem]) -> Finding:
+    text = " ".join(filter(None, [name, *map(words.cause, problems)]))
+    return Finding(_FAIL, subject, text, words.advice(problems[0]))
+
+
+def _gpu(gpu: Gpu, health: Health) -> Finding:
     subject, name = f"GPU {gpu.index}", f"{gpu.model} {gpu.uuid}".strip()
-    fix = f"{_KERNEL_LOG}; {VENDOR_OF[gpu.backend].gpu_fix.format(index=gpu.index)}"
+    problems = [problem for problem in health.problems if problem.uuid == gpu.uuid]
     if not gpu.up:
-        return Finding(_FAIL, subject, f"{name} is down: {gpu.error or 'it was not reached'}", fix)
-    if warnings := display.warnings(gpu):
-        return Finding(_FAIL, subject, f"{name}: {', '.join(warnings)}", fix)
-    return Finding(_OK, subject, name)
+        name += f" is down: {gpu.error or 'it was not reached'}."
+    if not problems:
+        return Finding(_OK if gpu.up else _FAIL, subject, name, _KERNEL_LOG)
+    finding = _problem(subject, name, problems)
+    if problems[0].action == "reset" and (reset := VENDOR_OF[gpu.backend].reset_command):
+        steps = f"gpu-exporter release; {reset.format(index=gpu.index)}; gpu-exporter resume"
+        finding = finding._replace(fix=f"{finding.fix}, as root: {steps}")
+    return finding
 
 
 def _modes(snapshot: Snapshot) -> Iterator[Finding]:

@@ -7,7 +7,6 @@ import gc
 import signal
 import time
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from exporter import __version__, logs
 from exporter.cli.arguments import load_config
@@ -15,24 +14,20 @@ from exporter.cli.signals import STOPPING, Signals
 from exporter.config import Config, ConfigError
 from exporter.config.schema import with_value
 from exporter.helpers import Helpers
-from exporter.linux import node_name
 from exporter.logs import fields, log
 from exporter.loops import GIVE_UP_SECONDS
 from exporter.metrics.exposition import Exposition
 from exporter.metrics.own_process import OwnProcess
 from exporter.monitor import Monitor
+from exporter.services import NEED_RESTART, Services
 from exporter.sources import HUNG, PATIENCE_SECONDS, fault_of
-from exporter.state_folder import StateFolder
 from exporter.web.routes import App
 from exporter.web.security import WebConfig
 from exporter.web.server import Server
 
-if TYPE_CHECKING:
-    from exporter.usage.store import Store
-
-_NEED_RESTART = ("web.listen_address", "web.config_file", "paths.state_dir")
+_NEED_RESTART = ("web.listen_address", "web.config_file", *NEED_RESTART)
 _CHECK_SECONDS = 1.0
-_LAST_COMMIT_SECONDS = 0.9
+_ORDERS = {"release": signal.SIGUSR1, "resume": signal.SIGUSR2}
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -40,13 +35,13 @@ def run(arguments: argparse.Namespace) -> int:
     config = load_config(arguments)
     logs.configure(config.log.level, config.log.format)
     try:
-        return _Daemon(arguments, config).run(signals)
+        return _Daemon(arguments, config, signals).run(signals)
     finally:
         logs.flush(0.2)
 
 
 class _Daemon:
-    def __init__(self, arguments: argparse.Namespace, config: Config) -> None:
+    def __init__(self, arguments: argparse.Namespace, config: Config, signals: Signals) -> None:
         self._arguments = arguments
         self._config = config
         self._monitor = monitor = Monitor(config)
@@ -54,33 +49,26 @@ class _Daemon:
         web_config = WebConfig(config.web.config_file, monitor.errors)
         monitor.feeds += [self._own_process.feed, web_config.feed]
         self._app = App(monitor.books, self._exposition(config), web_config)
-        self._store: Store | None = None
-        if config.paths.state_dir:
-            from exporter.usage import store
-
-            folder = StateFolder(config.paths.state_dir)
-            self._store = store.Store(folder, config, monitor.books, monitor.errors, node_name())
-            monitor.store = self._store.feed.source
+        self._services = Services(config, monitor, lambda name, s: signals.send(_ORDERS[name], s))
         self._apply_to_store(config)
         self._server = Server(config.web.listen_address, web_config, self._app.handle)
         log.info("listening", extra=fields(address=self._server.address, version=__version__))
 
     def _apply_to_store(self, config: Config) -> None:
-        self._app.usage = None
-        if self._store:
-            self._store.keep = config.usage.keep
-        if self._store and config.usage.serve:
+        store, self._app.usage = self._services.store, None
+        if store:
+            store.keep = config.usage.keep
+        if store and config.usage.serve:
             from exporter.web.usage import UsageRoute
 
-            self._app.usage = UsageRoute(self._store.path)
+            self._app.usage = UsageRoute(store.path)
 
     def run(self, signals: Signals) -> int:
         monitor = self._monitor
         gc.freeze()  # the modules are loaded for good, so later collections need not visit them
         self._server.start(monitor.loops)
         try:
-            if self._store:
-                self._store.feed.wait_until_tried(0.2)
+            self._services.start()
             monitor.start(wait_for_owners=0.5)
             while True:
                 try:
@@ -89,8 +77,7 @@ class _Daemon:
                 except MemoryError:
                     time.sleep(0.1)
         finally:
-            if self._store:
-                self._store.flush(_LAST_COMMIT_SECONDS)
+            self._services.stop()
             monitor.stop()
 
     def _step(self, signals: Signals) -> int | None:
@@ -103,9 +90,7 @@ class _Daemon:
         if dead := monitor.loops.revive():
             log.error(f"no thread for {', '.join(dead)} could be started in {GIVE_UP_SECONDS:g} s")
             return 1
-        wait = min(_CHECK_SECONDS, (limit or _CHECK_SECONDS * 4) / 4)
-        if self._store:
-            wait = min(wait, self._store.feed.tick(now := time.monotonic()) - now)
+        wait = min(_CHECK_SECONDS, (limit or _CHECK_SECONDS * 4) / 4, self._services.tick())
         number = signals.next(wait)
         if number in STOPPING:
             log.info("stopping")
@@ -114,7 +99,7 @@ class _Daemon:
             self._reload()
         elif number == signal.SIGUSR1:
             monitor.release()
-            log.info("stopped polling; SIGUSR2 takes the driver again")
+            log.info("stopped polling; resume or SIGUSR2 takes the driver again")
         elif number == signal.SIGUSR2:
             log.info("taking the driver")
             monitor.start()

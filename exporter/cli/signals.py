@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from exporter.waiting import Alarm
 
@@ -24,7 +25,7 @@ class Signals:
     """
 
     def __init__(self) -> None:
-        self._received: deque[int] = deque()
+        self._received: deque[int | Callable[[], None]] = deque()
         self._alarm = Alarm()
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         threading.Thread(target=self._watch, name="signals", daemon=True).start()
@@ -41,8 +42,16 @@ class Signals:
         finally:
             os._exit(0)  # the main thread is stuck; the kernel kills the workers with us
 
+    def send(self, number: int, seconds: float) -> bool:
+        """Act as if a signal had come, and wait until the main thread has dealt with it."""
+        done = threading.Event()
+        self._received.extend((number, done.set))
+        self._alarm.ring()
+        return done.wait(seconds)
+
     def next(self, seconds: float) -> int | None:
         if not self._received:
             self._alarm.wait(seconds)
             self._alarm.clear()
-        return self._received.popleft() if self._received else None
+        item = self._received.popleft() if self._received else None
+        return item() if callable(item) else item

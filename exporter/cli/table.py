@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from exporter import display
+from exporter.health import words
 from exporter.model.snapshot import Gpu, Process, Snapshot
 
 _WIDTH = 80
@@ -25,11 +26,7 @@ def render(snapshot: Snapshot, processes_only: bool, ascii_only: bool) -> Render
         parts += [Text("; ".join(drivers), "dim"), _load(snapshot, ascii_only), _identity(snapshot)]
     parts.append(_processes(snapshot))
     notices = [Text(fault, "bold red") for fault in display.faults(snapshot)]
-    notices += [
-        Text(f"GPU {gpu.index}: {', '.join(warnings)}", "yellow")
-        for gpu in snapshot.gpus
-        if (warnings := display.warnings(gpu))
-    ]
+    notices += [Text(words.describe(problem), "yellow") for problem in snapshot.health.problems]
     if notices:
         parts += [Text(), *notices]
     return Group(*parts)

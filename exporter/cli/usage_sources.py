@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import time
 
 from exporter.cli.arguments import load_config
 from exporter.config import ConfigError
+from exporter.config.schema import with_value
+from exporter.control import client
 from exporter.http_client import Client
 from exporter.report import period, stores
 from exporter.report.promql import Server
@@ -30,8 +33,18 @@ def chosen(
         raise ConfigError("--match is for --prometheus")
     if arguments.url:
         clients = [Client(url, arguments, _DAEMON_SECONDS) for url in dict.fromkeys(arguments.url)]
-        return [stores.from_daemon(client, within, job) for client in clients]
-    folders = arguments.state or [load_config(arguments).paths.state_dir]
+        return [stores.from_daemon(each, within, job) for each in clients]
+    config = load_config(arguments)
+    folders = arguments.state or [config.paths.state_dir]
     if folders == [None]:
         raise ConfigError("the config has no paths.state_dir; give --state, --url or --prometheus")
+    # A job's last seconds may not be written yet, as in its epilog.
+    for folder in arguments.state or [None] if job else ():
+        with contextlib.suppress(client.NoDaemon, client.Refused):
+            own = (
+                with_value(config, "paths.control_socket", f"{folder}/control.sock")
+                if folder
+                else config
+            )
+            client.ask(own, "flush", seconds=2.5)
     return [stores.from_folder(folder) for folder in folders]

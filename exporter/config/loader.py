@@ -93,6 +93,11 @@ def _from_file(path: str, errors: list[str]) -> Iterator[Given]:
                 try:
                     if key in _SECTIONS:
                         yield from walk(value, key, f"{origin}: {key}")
+                    elif key == "health.xids" and isinstance(value, yaml.MappingNode):
+                        pairs = files.entries(value, origin)
+                        yield Given(
+                            key, [f"{k}: {files.raw_value(v)}" for k, v, _ in pairs], origin
+                        )
                     else:
                         yield Given(key, files.raw_value(value), origin)
                 except ConfigError as error:

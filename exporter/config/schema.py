@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exporter.config import values
 from exporter.config.values import Raw
+from exporter.health.table import REASONS
 from exporter.vendors import BACKENDS, VENDOR_OF
 
 
@@ -140,6 +142,12 @@ class Paths(_ToolPaths):
     state_dir: str | None = _setting(
         None, values.path, "Where usage and latched faults are stored. Without one, nothing is."
     )
+    control_socket: str | None = _setting(
+        None, values.path, "Where commands reach the daemon. null is control.sock in state_dir."
+    )
+    kernel_log: str | None = _setting(
+        None, values.path, "/dev/kmsg, to see faults that the driver's library does not report."
+    )
     service_account: str = _setting(
         "/var/run/secrets/kubernetes.io/serviceaccount",
         values.path,
@@ -171,6 +179,33 @@ class Kubernetes:
     pod_labels: tuple[str, ...] = _setting(
         (), values.pod_labels, "The pod labels to export, as label_<name>. Needs kubernetes.pods."
     )
+    node_condition: bool = _setting(
+        False, values.boolean, "Keep this Node's GpuProblem condition up to date."
+    )
+
+
+def _reasons(raw: Raw) -> tuple[str, ...]:
+    known = values.choice(*REASONS)
+    return tuple(
+        w.lower() if re.fullmatch(r"(?i)xid_[0-9]+", w) else known(w) for w in values.words(raw)
+    )
+
+
+@dataclass(frozen=True)
+class Health:
+    expected_gpus: int | None = _setting(None, values.count, "With fewer boards, the node fails.")
+    expected_links: int | None = _setting(
+        None, values.count, "NVLinks or XGMI links per GPU. null is the most that each has shown."
+    )
+    expected_pcie_width: int | None = _setting(
+        None, values.count, "PCIe lanes per GPU. null is the most that each has shown."
+    )
+    xids: tuple[tuple[int, str], ...] = _setting(
+        (),
+        values.xid_actions,
+        "By code: ignore, degraded, or the action of a failure (inspect, reset, reboot, replace).",
+    )
+    ignore: tuple[str, ...] = _setting((), _reasons, "Reasons that are no problem here.")
 
 
 @dataclass(frozen=True)
@@ -221,6 +256,7 @@ class Config:
     processes: Processes = Processes()
     workloads: Workloads = Workloads()
     usage: Usage = Usage()
+    health: Health = Health()
     peaks: Peaks = Peaks()
     metrics: Metrics = Metrics()
     paths: Paths = Paths()

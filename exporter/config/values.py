@@ -173,3 +173,19 @@ def patterns(raw: Raw) -> tuple[str, ...]:
         except re.error as error:
             raise ConfigError(f"{shown(pattern)} is no regular expression: {error}") from None
     return found
+
+
+def xid_actions(raw: Raw) -> tuple[tuple[int, str], ...]:
+    """From a mapping in a file, or from text such as `109=ignore,94=reset`."""
+    action = choice("ignore", "degraded", "inspect", "reset", "reboot", "replace")
+    items = raw.strip("{} ").split(",") if isinstance(raw, str) else raw
+    found: dict[int, str] = {}
+    for item in filter(str.strip, items):
+        match = re.fullmatch(r"\s*[\"']?([0-9]{1,3})[\"']?\s*[:=](.*)", item)
+        if match is None:
+            raise ConfigError(
+                f"expected a code and an action, as in 109: ignore; got {shown(item)}"
+            )
+        if found.setdefault(int(match[1]), action(match[2])) != action(match[2]):
+            raise ConfigError(f"XID {match[1]} has two actions")
+    return tuple(found.items())

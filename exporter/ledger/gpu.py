@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
@@ -14,10 +14,13 @@ from exporter.ledger.energy import Energy
 from exporter.ledger.journal import Entry, Journal
 from exporter.ledger.processes import ProcessBook
 from exporter.ledger.workloads import Booked, Step, WorkloadBook, units
+from exporter.model.health import Victim
 from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity
 from exporter.model.readings import PACED, Fault, Identity, MigInstance, Reading, Values
 from exporter.model.snapshot import Gpu
 from exporter.model.usage import Card, Consumer
+
+_JUST_LEFT_SECONDS = 5.0
 
 
 class Rules(NamedTuple):
@@ -77,7 +80,7 @@ class GpuBook:
         self._awaited_until = 0.0
         """A reading that comes before then continues the last, and the time between is booked."""
         self._excused_until = 0.0
-        self._fault: Fault | None = None
+        self.fault: Fault | None = None
         self._is_broken = False
         """Down for a fault of its own or its driver, and not only for want of a poll."""
         self.reading: Reading | None = None
@@ -103,7 +106,7 @@ class GpuBook:
         elapsed = max(reading.time - before.time, 0.0) if before and continuous else None
         if self.up is False and self._is_broken:
             self._book_down(reading.time, valid_for, rules)
-        self.up, self._fault, self.reading, self._is_broken = True, None, reading, False
+        self.up, self.fault, self.reading, self._is_broken = True, None, reading, False
         self._is_fresh = True
         self._fresh_until = self._awaited_until = reading.time + valid_for
         self._paced_until = (reading.paced_time or reading.time) + valid_for
@@ -174,6 +177,19 @@ class GpuBook:
         if rules.workloads:
             self._journal.down(self.card, now, now - since if 0 < now - since <= longest else 0.0)
 
+    @property
+    def totals(self) -> Mapping[str, Any]:
+        return self._derived.values
+
+    def present(self) -> tuple[Victim, ...]:
+        """Those who are on it, or just were: a fault may kill them before it is reported."""
+        since = (self._booked_until or 0.0) - _JUST_LEFT_SECONDS
+        found = {
+            Victim(i, o.namespace, o.pod, o.slurm_job, o.user)
+            for i, o in self._workloads.present(since)
+        }
+        return tuple(sorted(found))
+
     def counter_faults(self) -> Iterator[tuple[str, str]]:
         """Name each counter of the driver that is not believed at present, and say why."""
         if self._energy.fault and not self.identity.partition:
@@ -200,7 +216,7 @@ class GpuBook:
         rules: Rules,
     ) -> None:
         self._book_down(now, longest_wait, rules)
-        self.up, self._fault, self._is_broken = False, fault, True
+        self.up, self.fault, self._is_broken = False, fault, True
         if rules.workloads:
             self._workloads.hold(
                 Step(now, wall, 0.0, None), self._find_holders(ownership.allocations)
@@ -229,7 +245,7 @@ class GpuBook:
             self._paced_until = None
         up_until = max(self._awaited_until, self._excused_until)
         if self.up and now >= up_until:
-            self.up, self._fault = False, Fault("timeout", "its last reading is too old")
+            self.up, self.fault = False, Fault("timeout", "its last reading is too old")
         if not self.up:
             return math.inf
         return (self._paced_until or self._fresh_until) if self._is_fresh else up_until
@@ -238,14 +254,14 @@ class GpuBook:
         return self.up is False or bool(self.up and self.reading and self.reading.time >= since)
 
     def release(self) -> None:
-        self.up, self._fault, self._booked_until = None, None, None
+        self.up, self.fault, self._booked_until = None, None, None
 
     def xid(self, code: int, timestamp: float) -> None:
-        count, _ = self._xids.get(str(code), (0, 0.0))
-        self._xids[str(code)] = count + 1, timestamp
+        count, last = self._xids.get(str(code), (0, 0.0))
+        self._xids[str(code)] = count + 1, max(last, timestamp)
         self._last_xid = code
 
-    def gpu(self, rules: Rules) -> Gpu:
+    def gpu(self, rules: Rules, health_status: int | None = None) -> Gpu:
         identity = asdict(self.identity)
         del identity["aliases"], identity["partition"]
         fields: dict[str, Any] = {}
@@ -258,7 +274,7 @@ class GpuBook:
                 fields.pop(name, None)
             if self._energy.fault:
                 fields["driver_energy_joules"] = None
-        if self._fault and self._fault.reason == "reset_required":
+        if self.fault and self.fault.reason == "reset_required":
             fields["reset_required"] = True
         last_xid = self._last_xid
         if reading and is_fresh:
@@ -280,7 +296,8 @@ class GpuBook:
             **fields,
             backend=self.backend,
             up=self.up,
-            error=self._fault.message if self._fault else None,
+            health_status=health_status,
+            error=self.fault.message if self.fault else None,
             energy_joules=self._energy.total,
             busy_seconds=self._busy,
             xid_errors={code: count for code, (count, _) in self._xids.items()},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -54,7 +54,7 @@ class Ledger:
             known = ownership.processes
             unplaced = tuple(running_process(p, known.get(p.pid, UNKNOWN)) for p in poll.unplaced)
             self._unplaced[poll.vendor] = now + poll.valid_for, unplaced
-        self._names.keep(lambda: (owner for book in self._all() for owner in book.owners()))
+        self._names.keep(lambda: (owner for book in self.books() for owner in book.owners()))
 
     def _new_book(self, gpu: Identity) -> GpuBook:
         return GpuBook(gpu, self.journal, self._names.consumer)
@@ -73,7 +73,7 @@ class Ledger:
             }
 
         sites = []
-        for book in self._all():
+        for book in self.books():
             reading = poll.readings.get(book.identity.uuid) or book.reading
             sites.append(Site(book.identity, reading.mig_instances if reading else ()))
         placed = self._placement.place(ownership.allocations, sites, users)
@@ -98,7 +98,7 @@ class Ledger:
     def counter_faults(self) -> dict[str, Fault]:
         """The drivers' counters that are not believed at present, by subject."""
         faults = {}
-        for book in self._all():
+        for book in self.books():
             for counter, why in book.counter_faults():
                 subject = f"GPU {book.identity.index} {counter}"
                 faults[subject] = Fault("impossible", f"{subject}: {why}")
@@ -107,56 +107,59 @@ class Ledger:
     def jobs(self) -> tuple[SlurmJob, ...]:
         return tuple(self._names.jobs.values())
 
-    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None:
+    def book(self, vendor: str, gpu: Identity) -> GpuBook:
+        """An XID can come before the GPU's first poll."""
         books = self._books.setdefault(vendor, {})
         if gpu.uuid not in books:
             books[gpu.uuid] = self._new_book(gpu)
-        books[gpu.uuid].xid(code, timestamp)
+        return books[gpu.uuid]
 
     def withdraw_stale(self, now: float) -> float:
         """Withdraw what is too old, and return when that will next happen."""
         self._unplaced = {v: entry for v, entry in self._unplaced.items() if entry[0] > now}
         deadlines = [expires for expires, _ in self._unplaced.values()]
         return min(
-            [*deadlines, *(book.withdraw_stale(now) for book in self._all())], default=math.inf
+            [*deadlines, *(book.withdraw_stale(now) for book in self.books())], default=math.inf
         )
 
     def excuse(self, until: float) -> None:
         """We were paused, so call no GPU down for its silence before this time."""
-        for book in self._all():
+        for book in self.books():
             book.excuse(until)
 
     def has_heard_from_all(self, since: float = -math.inf, vendor: str | None = None) -> bool:
         """Tell whether every GPU, or every one of a vendor, is down or has been read since then."""
-        books = self._all() if vendor is None else self._books.get(vendor, {}).values()
+        books = self.books() if vendor is None else self._books.get(vendor, {}).values()
         return all(book.has_answered(since) for book in books)
 
     def release(self) -> None:
         self._unplaced.clear()
         self.journal.pause()
-        for book in self._all():
+        for book in self.books():
             book.release()
 
     def keep_vendors(self, vendors: Collection[str]) -> None:
         self._books = {vendor: books for vendor, books in self._books.items() if vendor in vendors}
 
     def cards(self) -> list[Card]:
-        return [book.card for book in self._all()]
+        return [book.card for book in self.books()]
 
     def identities(self, vendor: str) -> tuple[Identity, ...]:
         return tuple(book.identity for book in self._books.get(vendor, {}).values())
 
-    def gpus(self) -> tuple[Gpu, ...]:
+    def gpus(
+        self, health_of: Callable[[GpuBook], int | None] = lambda book: None
+    ) -> tuple[Gpu, ...]:
         ordered = (
             book
             for _, books in sorted(self._books.items(), reverse=True)
             for book in sorted(books.values(), key=lambda book: book.identity.index)
         )
-        return tuple(book.gpu(self.rules) for book in ordered)
+        return tuple(book.gpu(self.rules, health_of(book)) for book in ordered)
 
     def unplaced_processes(self) -> tuple[Process, ...]:
         lists = self._unplaced.values() if self.rules.processes else ()
         return tuple(process for _, processes in lists for process in processes)
 
-    def _all(self) -> list[GpuBook]:
+    def books(self) -> list[GpuBook]:
         return [book for books in self._books.values() for book in books.values()]

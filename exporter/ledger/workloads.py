@@ -215,6 +215,11 @@ class WorkloadBook:
     def owners(self) -> Iterable[Owner]:
         return (owner for _, owner in self._accounts)
 
+    def present(self, since: float) -> list[tuple[str, Owner]]:
+        return [
+            key for key, a in self._accounts.items() if a.ended_at is None or a.ended_at > since
+        ]
+
     def expire(self, before: float) -> None:
         for key in [k for k, a in self._accounts.items() if a.ended_at and a.ended_at < before]:
             del self._accounts[key]

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
+
 from exporter import __version__
+from exporter.model.health import Problem, Victim
 from exporter.model.ownership import OwnerLabels
 from exporter.model.snapshot import Gpu
 
@@ -64,6 +67,10 @@ def _info(scope: str, name: str, backends: str, help: str, *labels: str) -> Metr
 def _gpu_info(gpu: Gpu) -> dict[tuple[str, ...], int] | None:
     facts = gpu.model, gpu.serial, gpu.pci_bus_id, gpu.driver_version, gpu.vbios_version
     return {(gpu.vendor, *facts, gpu.backend): 1} if gpu.vendor else None
+
+
+def _index(problem: Problem) -> str:
+    return "" if problem.gpu is None else str(problem.gpu)
 
 
 _gpu = _rows("gpu", "gpu_")
@@ -132,7 +139,28 @@ GPU = (
 )
 
 HEALTH = (
-    _gpu("gpu_xid_errors_total", "n", "XID events since the exporter started.", "xid"),
+    _gpu("gpu_health_status", "nsar",
+         "0 healthy, 1 degraded, 2 failed. Absent while the driver is released, unless a fault is "
+         "latched."),
+    _node("gpu_health_node_status", "nsar",
+          "The worst of the node's problems. Absent while it cannot be told.",
+          get=attrgetter("health.status")),
+    _node("gpu_health_problem", "nsar",
+          "1 for each present problem; the runbook lists them. One of the node has no gpu or uuid.",
+          "gpu", "uuid", "reason", "severity", "action",
+          get=lambda node: {
+              (_index(p), p.uuid, p.reason, p.severity, p.action): 1 for p in node.health.problems
+          }),
+    _node("gpu_health_victim_info", "nsar",
+          "Always 1, for each workload that was on a GPU when one of its present problems began.",
+          "gpu", "uuid", *Victim.__struct_fields__,
+          get=lambda node: {
+              (_index(p), p.uuid, *astuple(victim)): 1
+              for p in node.health.problems for victim in p.victims
+          }),
+    _gpu("gpu_xid_errors_total", "n",
+         "XID events since the exporter started, and earlier ones that the kernel log still has.",
+         "xid"),
     _gpu("gpu_xid_last_timestamp_seconds", "n", "When this XID last came.", "xid"),
     _gpu("gpu_throttled", "nsa",
          "1 while a reason holds the clocks down: power_cap, hw_slowdown, sw_thermal, hw_thermal, "
@@ -306,7 +334,8 @@ EXPORTER = (
           "api_server or job_dir.", "source"),
     _node("gpu_exporter_source_up", "",
           "1 if something else that the daemon uses works: xid_events, drm_clients, pci_bus, "
-          "web_config, own_process or log.", "source"),
+          "web_config, own_process, log, kernel_log, health_file, control_socket or "
+          "node_condition.", "source"),
     _node("gpu_exporter_store_up", "", "1 if usage is being stored. Absent without a store."),
     _node("gpu_exporter_log_lines_dropped_total", "", "Log lines that could not be written."),
     _rows("omitted", "")("gpu_exporter_processes_omitted", "",

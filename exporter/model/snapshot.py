@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from exporter.model.health import Health
 from exporter.model.ownership import OwnerLabels, Pod, SlurmJob
 from exporter.model.readings import Values
 from exporter.model.usage import Usage
@@ -57,6 +58,7 @@ class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):  # type: igno
     up: bool | None
     """None while nobody is asking it: the driver is released, or has just been taken again."""
     error: str | None = None
+    health_status: int | None = None
     energy_joules: float | None = None
     busy_seconds: float | None = None
     unattributed_energy_joules: float | None = None
@@ -102,6 +104,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """From a tool that does not say which GPU they are on."""
     slurm_jobs: tuple[SlurmJob, ...] = ()
     pods: tuple[Pod, ...] = ()
+    health: Health = Health()
     usage: Usage = Usage()
     store_up: bool | None = None
     backends: tuple[BackendStatus, ...] = ()

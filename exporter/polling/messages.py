@@ -84,6 +84,7 @@ class Xid(Struct, tag=True):
     index: int
     code: int
     timestamp: float
+    gpu_instance: str
 
 
 class Done(Struct, tag=True):

@@ -34,7 +34,9 @@ class Sink(Protocol):
     def polled(self, poll: Poll, stop: Alarm) -> None:
         """May wait for room, but not once `stop` has rung."""
 
-    def xid(self, vendor: str, gpu: Identity, code: int, timestamp: float) -> None: ...
+    def xid(
+        self, vendor: str, gpu: Identity, code: int, timestamp: float, instance: str
+    ) -> None: ...
 
 
 class Supervisor:
@@ -230,7 +232,7 @@ class Supervisor:
         return None
 
     def _on_xid(self, gpu: Identity, event: m.Xid) -> None:
-        self._sink.xid(self.vendor, gpu, event.code, event.timestamp)
+        self._sink.xid(self.vendor, gpu, event.code, event.timestamp, event.gpu_instance)
 
     def _pause_xids(self) -> None:
         now = time.monotonic()

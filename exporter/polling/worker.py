@@ -91,8 +91,8 @@ class Worker:
     def source(self, name: str, up: bool) -> None:
         self._sources_up[name] = up
 
-    def xid(self, index: int, code: int) -> None:
-        self._send(m.Xid(index, code, time.time()))
+    def xid(self, index: int, code: int, gpu_instance: str) -> None:
+        self._send(m.Xid(index, code, time.time(), gpu_instance))
 
     def waits_for_xids(self) -> None:
         self._send(m.XidThread(threading.get_ident()))

@@ -187,7 +187,8 @@ def _from_csv(prices: Prices, content: str) -> Iterator[int]:
                 )
             cells = {name: "".join(row[n : n + 1]) for name, n in columns.items()}
             name = f"{cells['model']} {cells.get('profile', '')}".strip()
-            if cells["price"] and fold(name) not in ("total", "sum"):
+            is_unit = not name and not _is_amount(cells["price"])
+            if cells["price"] and not is_unit and fold(name) not in ("total", "sum"):
                 prices.set_currency(cells.get("currency", ""))
                 prices.add(text(name), cells["price"], marks)
         elif len(filled) > 1 and not has_heading:

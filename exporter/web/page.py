@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from exporter import __version__, display
+from exporter.health import words
 from exporter.linux import node_name
+from exporter.model.health import STATUS_NAMES, Health
 from exporter.model.snapshot import Gpu, Process, Snapshot, Workload
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
@@ -26,9 +28,10 @@ main { display: grid; gap: 12px; margin-top: 12px;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 520px), 1fr)) }
 section, .fault { padding: 10px 14px; background: var(--card); border: 1px solid var(--line);
   border-radius: 8px }
-section.down, .fault { border-color: var(--bad) } .fault { margin-top: 8px }
-.state { float: right; color: var(--good) } .down .state, .fault, .error { color: var(--bad) }
-.unknown .state, .warning { color: var(--warn) }
+section.down, section.failed, .fault { border-color: var(--bad) } .fault { margin-top: 8px }
+.state { float: right; color: var(--good) }
+.down .state, .failed .state, .fault, .error { color: var(--bad) }
+.unknown .state, .degraded .state, .warning { color: var(--warn) }
 dl { display: grid; grid-template-columns: repeat(4, 1fr); gap: 12px; margin: 8px 0 0 }
 dd { margin: 0; font-weight: 600 } dt, th, small { font-size: 12px }
 .bar { height: 5px; background: var(--line); border-radius: 3px; overflow: hidden }
@@ -43,13 +46,14 @@ th { border-bottom: 1px solid var(--line) }
 def render(snapshot: Snapshot) -> str:
     host = escape(node_name())
     notices = display.faults(snapshot)
+    notices += [words.describe(p) for p in snapshot.health.problems if p.gpu is None]
     if snapshot.driver_released:
-        notices.append("The driver is released. SIGUSR2 takes it again.")
+        notices.append("The driver is released. gpu-exporter resume, or SIGUSR2, takes it again.")
     elif snapshot.error and not notices:
         notices.append(snapshot.error)
     if not snapshot.config_last_reload_successful:
         notices.append("The last config reload was refused. The log says why.")
-    cards = [_card(gpu) for gpu in snapshot.gpus]
+    cards = [_card(gpu, snapshot.health) for gpu in snapshot.gpus]
     if snapshot.unplaced_processes:
         table = _processes(snapshot.unplaced_processes)
         cards.append(f"<section><h2>Processes on an unknown GPU</h2>{table}</section>")
@@ -72,16 +76,20 @@ def render(snapshot: Snapshot) -> str:
     )
 
 
-def _card(gpu: Gpu) -> str:
+def _card(gpu: Gpu, health: Health) -> str:
     state = {True: "up", False: "down", None: "unknown"}[gpu.up]
+    verdict = STATUS_NAMES[gpu.health_status]
+    label = state if verdict in ("healthy", "unknown") else f"{state}, {verdict}"
     parts = [
-        f'<h2>GPU {gpu.index} &middot; {escape(gpu.model)}<span class="state">{state}</span></h2>',
+        f'<h2>GPU {gpu.index} &middot; {escape(gpu.model)}<span class="state">{label}</span></h2>',
         f"<small>{escape(gpu.uuid)}</small>",
     ]
     if gpu.error:
         parts.append(f'<p class="error">{escape(gpu.error)}</p>')
-    if warnings := display.warnings(gpu):
-        parts.append(f'<p class="warning">{escape(", ".join(warnings))}</p>')
+    for problem in health.problems:
+        if problem.uuid == gpu.uuid:
+            style = "error" if problem.severity == "failed" else "warning"
+            parts.append(f'<p class="{style}">{escape(words.describe(problem))}</p>')
     if gpu.up:
         watts, limit = gpu.power_watts, gpu.power_limit_watts
         readings = (
@@ -94,7 +102,7 @@ def _card(gpu: Gpu) -> str:
     workloads = [_workload_row(workload) for workload in gpu.workloads if workload.active]
     parts.append(_table(("Workload", "Allocated", "Held", "Busy", "Idle", "Energy"), workloads))
     parts.append(_processes(gpu.processes))
-    return f'<section class="{state}" id="gpu-{gpu.index}">{"".join(parts)}</section>'
+    return f'<section class="{state} {verdict}" id="gpu-{gpu.index}">{"".join(parts)}</section>'
 
 
 def _reading(name: str, value: str, ratio: float | None) -> str:

@@ -148,6 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._refuse(HTTPStatus.SERVICE_UNAVAILABLE)
         elif path == "/api/v1/snapshot":
             self._send(HTTPStatus.OK, "application/json", self._app.json(books))
+        elif path == "/api/v1/health":
+            self._send(HTTPStatus.OK, "application/json", msgspec.json.encode(books.health()))
         elif path == "/api/v1/usage" and (usage := self._app.usage):
             status, body = usage(query)
             self._send(status, "application/json", body)

@@ -34,8 +34,9 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
             if (!set->watches[gpu]) continue;
             const uint64_t *xids = list("xids", gpu, 0, sizeof *xids, &total);
             if (set->delivered[gpu] >= total) continue;
+            uint64_t xid = xids[set->delivered[gpu]++]; /* above it, 1 more than its MIG instance */
             *event = (nvmlEventData_t){&handles[gpu][0], nvmlEventTypeXidCriticalError,
-                                       xids[set->delivered[gpu]++], ~0u, ~0u};
+                                       (unsigned)xid, (xid >> 32) - 1, ~0u};
             return NVML_SUCCESS;
         }
         if (waited) return NVML_ERROR_TIMEOUT;

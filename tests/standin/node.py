@@ -169,8 +169,8 @@ class Gpu(_Faults):
         self._meter = None if millijoules is None else (_now(), millijoules, milliwatts)
         self.state.set("meter", self.slot, self._meter and struct.pack("QQQ", *self._meter))
 
-    def xid(self, *codes):
-        self._xids += codes
+    def xid(self, *codes, instance=-1):
+        self._xids += [code | (instance + 1) << 32 for code in codes]
         self.state.set("xids", self.slot, struct.pack(f"{len(self._xids)}Q", *self._xids))
         self.state.ring("events")
 

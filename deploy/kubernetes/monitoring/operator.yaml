@@ -15,6 +15,7 @@ spec:
     - alert: GpuExporterDown
       annotations:
         runbook: docs/runbook.md#gpuexporterdown
+        runbook_url: docs/runbook.md#gpuexporterdown
         summary: The GPU exporter on {{ $labels.instance }} does not answer.
       expr: up{job="gpu-exporter"} == 0
       for: 5m
@@ -23,6 +24,7 @@ spec:
     - alert: GpuBackendDown
       annotations:
         runbook: docs/runbook.md#gpubackenddown
+        runbook_url: docs/runbook.md#gpubackenddown
         summary: No GPU can be read on {{ $labels.instance }} through {{ $labels.backend }}.
       expr: gpu_exporter_backend_up == 0
       for: 5m
@@ -30,24 +32,42 @@ spec:
         severity: critical
     - alert: GpuDown
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpudown
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} does not answer.
+        runbook_url: docs/runbook.md#gpudown
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "gpu_lost" }}The driver has lost the GPU.{{ else if eq $labels.reason "gpu_unresponsive"
+          }}The GPU hangs, or only returns errors.{{ else }}The driver has lost the GPU.{{ end }}'
       expr: |-
-        gpu_up == 0
-        unless on (instance, uuid) (gpu_info and on (instance, backend) gpu_exporter_backend_up == 0)
+        gpu_health_problem{reason=~"gpu_lost|gpu_unresponsive"}
+        or (
+        (gpu_up == 0 unless on (instance, uuid) (gpu_info and on (instance, backend) gpu_exporter_backend_up == 0))
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 1m
       labels:
-        severity: critical
+        severity: '{{ if eq $labels.severity "degraded" }}warning{{ else }}critical{{ end }}'
     - alert: GpuMissing
       annotations:
         runbook: docs/runbook.md#gpumissing
+        runbook_url: docs/runbook.md#gpumissing
         summary: '{{ $labels.instance }} has fewer GPUs than it should.'
       expr: |-
         group by (instance) (
-          gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)
-          or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1
-              unless on (instance) gpu_up)
+          gpu_health_problem{reason=~"gpu_missing|gpu_not_listed"}
           or instance:gpu_up:count < max_over_time(instance:gpu_up:count[1d])
+          or ((gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)
+               or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1
+                   unless on (instance) gpu_up))
+              unless on (instance) gpu_health_node_status)
         )
         unless on (instance) gpu_exporter_driver_released == 1
       for: 10m
@@ -55,85 +75,302 @@ spec:
         severity: critical
     - alert: GpuXid
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpuxid
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} raised XID {{ $labels.xid }}.
+        runbook_url: docs/runbook.md#gpuxid
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }} (XID {{
+          $labels.xid }}): {{ if eq $labels.reason "xid_46" }}The GPU has stopped processing.{{ else if
+          eq $labels.reason "xid_48" }}Memory has had a double-bit error.{{ else if eq $labels.reason
+          "xid_54" }}A power cable is not connected.{{ else if eq $labels.reason "xid_62" }}An internal
+          controller has halted.{{ else if eq $labels.reason "xid_64" }}Bad memory could not be taken
+          out of use.{{ else if eq $labels.reason "xid_74" }}An NVLink has failed.{{ else if eq $labels.reason
+          "xid_79" }}The GPU has fallen off the bus.{{ else if eq $labels.reason "xid_95" }}A memory error
+          could not be confined to one program.{{ else if eq $labels.reason "xid_109" }}A switch between
+          programs has timed out.{{ else if eq $labels.reason "xid_110" }}The GPU has had a security fault.{{
+          else if eq $labels.reason "xid_119" }}The GPU''s firmware does not answer.{{ else if eq $labels.reason
+          "xid_120" }}The GPU''s firmware has failed.{{ else if eq $labels.reason "xid_136" }}An NVLink
+          could not be trained.{{ else if eq $labels.reason "xid_140" }}The driver could not recover from
+          a memory error.{{ else if eq $labels.reason "xid_143" }}The GPU could not be initialised.{{
+          else if eq $labels.reason "xid_151" }}The keys of confidential computing could not be changed.{{
+          else if eq $labels.reason "xid_155" }}An NVLink has gone down.{{ else if eq $labels.reason "xid_156"
+          }}A part of the GPU has been retired.{{ else if eq $labels.reason "xid_158" }}The GPU has had
+          a fatal timeout.{{ else }}The driver has raised an XID without a known cure.{{ end }}'
       expr: |-
-        time() - gpu_xid_last_timestamp_seconds{xid!~"13|31|43|45|68|109"} < 900
-        unless on (instance) gpu_exporter_driver_released == 1
+        label_replace(gpu_health_problem{reason=~"xid_.+"}, "xid", "$1", "reason", "xid_(.+)")
+        or (
+        (time() - gpu_xid_last_timestamp_seconds{xid=~"46|48|54|62|64|74|79|95|110|119|120|136|140|143|151|155|156|158"} < 900)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 0m
       labels:
-        severity: critical
+        severity: '{{ if eq $labels.severity "degraded" }}warning{{ else }}critical{{ end }}'
     - alert: GpuUncorrectedEcc
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpuuncorrectedecc
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has uncorrected memory errors.
+        runbook_url: docs/runbook.md#gpuuncorrectedecc
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "uncorrected_ecc" }}Memory has had an error that could not be corrected.{{
+          else }}Memory has had an error that could not be corrected.{{ end }}'
       expr: |-
-        gpu_ecc_errors_total{kind="uncorrected"} > 0
-        unless on (instance) gpu_exporter_driver_released == 1
+        gpu_health_problem{reason=~"uncorrected_ecc"}
+        or (
+        (gpu_ecc_errors_total{kind="uncorrected"} > 0)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 0m
       labels:
-        severity: critical
+        severity: warning
     - alert: GpuRowRemapFailed
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpurowremapfailed
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} could not replace a bad memory row.
-      expr: gpu_row_remap_failed == 1
+        runbook_url: docs/runbook.md#gpurowremapfailed
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "row_remap_failed" }}A bad memory row could not be replaced.{{ else }}A bad
+          memory row could not be replaced.{{ end }}'
+      expr: |-
+        gpu_health_problem{reason=~"row_remap_failed"}
+        or (
+        (gpu_row_remap_failed == 1)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 0m
       labels:
         severity: critical
     - alert: GpuRowRemapPending
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpurowremappending
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has bad memory that is still in use.
-      expr: gpu_row_remap_pending == 1 or gpu_page_retirement_pending == 1
+        runbook_url: docs/runbook.md#gpurowremappending
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "memory_repair_pending" }}Bad memory is waiting for a reset to be taken out
+          of use.{{ else }}Bad memory is waiting for a reset to be taken out of use.{{ end }}'
+      expr: |-
+        gpu_health_problem{reason=~"memory_repair_pending"}
+        or (
+        (gpu_row_remap_pending == 1 or gpu_page_retirement_pending == 1)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 5m
       labels:
         severity: warning
     - alert: GpuResetRequired
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpuresetrequired
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset.
-      expr: gpu_reset_required == 1
+        runbook_url: docs/runbook.md#gpuresetrequired
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "reset_required" }}The driver asks for a reset.{{ else if eq $labels.reason
+          "reboot_required" }}The driver asks for a reboot.{{ else }}The driver asks for a reset.{{ end
+          }}'
+      expr: |-
+        gpu_health_problem{reason=~"reset_required|reboot_required"}
+        or (
+        (gpu_reset_required == 1)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 1m
       labels:
         severity: critical
     - alert: GpuThermalSlowdown
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gputhermalslowdown
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is slowed down by heat.
+        runbook_url: docs/runbook.md#gputhermalslowdown
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "too_hot" }}Heat is slowing the GPU down.{{ else }}Heat is slowing the GPU
+          down.{{ end }}'
       expr: |-
-        max by (instance, gpu, uuid) (
-          rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])
-        ) > 0.1
-        unless on (instance) gpu_exporter_driver_released == 1
+        gpu_health_problem{reason=~"too_hot"}
+        or (
+        (max by (instance, gpu, uuid) (rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 10m
       labels:
         severity: warning
     - alert: GpuPcieDegraded
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpupciedegraded
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} runs under load on a slow PCIe link.
+        runbook_url: docs/runbook.md#gpupciedegraded
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "pcie_downgraded" }}Under load, the PCIe link is narrower or slower than before.{{
+          else }}Under load, the PCIe link is narrower or slower than before.{{ end }}'
       expr: |-
-        (gpu_pcie_link_width < gpu_pcie_link_max_width
-         or gpu_pcie_link_generation < gpu_pcie_link_max_generation)
-        and (rate(gpu_busy_seconds_total[5m]) > 0.5)
+        gpu_health_problem{reason=~"pcie_downgraded"}
+        or (
+        ((gpu_pcie_link_width < gpu_pcie_link_max_width or gpu_pcie_link_generation < gpu_pcie_link_max_generation) and rate(gpu_busy_seconds_total[5m]) > 0.5)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
       for: 15m
       labels:
         severity: warning
     - alert: GpuNvlinkDown
       annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
         runbook: docs/runbook.md#gpunvlinkdown
-        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has {{ $value }} NVLinks down.
+        runbook_url: docs/runbook.md#gpunvlinkdown
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "link_down" }}Fewer NVLink, XGMI or C2C links are up than before.{{ else }}Fewer
+          NVLink, XGMI or C2C links are up than before.{{ end }}'
       expr: |-
-        count by (instance, gpu, uuid) (gpu_nvlink_up == 0)
-        and on (instance) max_over_time(instance:gpu_nvlink_up:sum[1d]) > 0
-        unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1
+        gpu_health_problem{reason=~"link_down"}
+        or (
+        (count by (instance, gpu, uuid) (gpu_nvlink_up == 0) and on (instance) (instance:gpu_nvlink_up:sum < max_over_time(instance:gpu_nvlink_up:sum[1d])) unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1)
+        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        )
+      for: 5m
+      labels:
+        severity: warning
+    - alert: GpuHealth
+      annotations:
+        description: '{{ if $labels.action }}To do: {{ if eq $labels.severity "failed" }}drain it, then
+          {{ end }}{{ if eq $labels.action "inspect" }}have a person look at it{{ else if eq $labels.action
+          "reset" }}reset the GPU{{ else if eq $labels.action "reboot" }}reboot the node{{ else if eq
+          $labels.action "replace" }}have the GPU replaced{{ else }}{{ end }}.{{ end }}{{ range query
+          (printf "gpu_info{instance=%q,uuid=%q}" $labels.instance $labels.uuid) }} It is {{ .Labels.model
+          }}, serial {{ .Labels.serial }}.{{ end }}{{ with query (printf "gpu_health_victim_info{instance=%q,uuid=%q}"
+          $labels.instance $labels.uuid) }} It hit:{{ range . }} {{ if .Labels.pod }}{{ .Labels.namespace
+          }}/{{ .Labels.pod }}{{ else if .Labels.slurm_job }}job {{ .Labels.slurm_job }} of {{ .Labels.user
+          }}{{ else }}{{ .Labels.user }}{{ end }};{{ end }}{{ end }}'
+        runbook: docs/runbook.md#gpuhealth
+        runbook_url: docs/runbook.md#gpuhealth
+        summary: '{{ if $labels.gpu }}GPU {{ $labels.gpu }} on {{ end }}{{ $labels.instance }}: {{ if
+          eq $labels.reason "recovery_advised" }}The driver asks to stop traffic between GPUs, or to mend
+          the IMEX domain.{{ else if eq $labels.reason "sram_threshold_exceeded" }}On-chip memory has
+          had too many errors.{{ else if eq $labels.reason "memory_unrepairable" }}Memory has a fault
+          that no repair can cure.{{ else if eq $labels.reason "too_many_retired_pages" }}60 or more memory
+          pages are retired.{{ else if eq $labels.reason "no_spare_rows" }}A memory bank has used up its
+          spare rows.{{ else if eq $labels.reason "corrected_ecc_rate" }}Memory needs over 100 corrections
+          a second.{{ else if eq $labels.reason "fabric_not_ready" }}The GPU has not joined the NVLink
+          fabric, so CUDA cannot start.{{ else if eq $labels.reason "fabric_failed" }}The NVLink fabric
+          is broken or wrongly set up.{{ else if eq $labels.reason "fabric_degraded" }}The NVLink fabric
+          is slower than it should be.{{ else if eq $labels.reason "link_errors" }}An NVLink or C2C link
+          has many errors.{{ else if eq $labels.reason "pcie_errors" }}The PCIe link has many replays,
+          or a fatal error.{{ else if eq $labels.reason "power_brake" }}The power supply is holding the
+          GPU back.{{ else if eq $labels.reason "hardware_slowdown" }}The board is holding its own clocks
+          down.{{ else if eq $labels.reason "nvswitch_fatal" }}An NVSwitch has had a fatal error.{{ else
+          if eq $labels.reason "amd_uncorrectable" }}The GPU has had an uncorrectable hardware error.{{
+          else if eq $labels.reason "amd_reset_failed" }}The driver could not reset the GPU.{{ else if
+          eq $labels.reason "amd_was_reset" }}The driver has had to reset the GPU.{{ else if eq $labels.reason
+          "amd_timeout" }}Work on the GPU has timed out.{{ else }}The driver asks to stop traffic between
+          GPUs, or to mend the IMEX domain.{{ end }}'
+      expr: gpu_health_problem{reason=~"recovery_advised|sram_threshold_exceeded|memory_unrepairable|too_many_retired_pages|no_spare_rows|corrected_ecc_rate|fabric_not_ready|fabric_failed|fabric_degraded|link_errors|pcie_errors|power_brake|hardware_slowdown|nvswitch_fatal|amd_uncorrectable|amd_reset_failed|amd_was_reset|amd_timeout"}
+      for: 1m
+      labels:
+        severity: '{{ if eq $labels.severity "degraded" }}warning{{ else }}critical{{ end }}'
+    - alert: GpuLagsItsJob
+      annotations:
+        runbook: docs/runbook.md#gpulagsitsjob
+        runbook_url: docs/runbook.md#gpulagsitsjob
+        summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} runs at {{ $value | humanizePercentage
+          }} of the clock of the other GPUs of {{ $labels.gpu_job }}, in {{ or $labels.pod $labels.slurm_job
+          }}.
+      expr: member:gpu_clock_per_median:ratio < 0.75
+      for: 10m
+      labels:
+        severity: warning
+    - alert: GpuDriverReleased
+      annotations:
+        runbook: docs/runbook.md#gpudriverreleased
+        runbook_url: docs/runbook.md#gpudriverreleased
+        summary: The GPUs of {{ $labels.instance }} have not been watched for half an hour.
+      expr: gpu_exporter_driver_released == 1
+      for: 30m
+      labels:
+        severity: warning
+    - alert: GpuOwnerSourceDown
+      annotations:
+        runbook: docs/runbook.md#gpuownersourcedown
+        runbook_url: docs/runbook.md#gpuownersourcedown
+        summary: On {{ $labels.instance }}, {{ $labels.source }} does not say who uses the GPUs.
+      expr: |-
+        gpu_exporter_owner_source_up == 0
+        unless (gpu_exporter_owner_source_up{source=~"kubelet|pod_logs"}
+          unless on (instance, source) gpu_exporter_errors_total
+          unless max_over_time(gpu_exporter_owner_source_up[1d]) == 1)
+      for: 15m
+      labels:
+        severity: warning
+    - alert: GpuStoreDown
+      annotations:
+        runbook: docs/runbook.md#gpustoredown
+        runbook_url: docs/runbook.md#gpustoredown
+        summary: Usage on {{ $labels.instance }} is not being stored.
+      expr: gpu_exporter_store_up == 0
       for: 5m
       labels:
         severity: warning
     - alert: GpuHeldIdle
       annotations:
         runbook: docs/runbook.md#gpuheldidle
+        runbook_url: docs/runbook.md#gpuheldidle
         summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }}
           has held GPUs under 5% busy for three hours.'
       expr: |-
@@ -148,6 +385,7 @@ spec:
     - alert: GpuUsedWithoutAllocation
       annotations:
         runbook: docs/runbook.md#gpuusedwithoutallocation
+        runbook_url: docs/runbook.md#gpuusedwithoutallocation
         summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }}
           uses GPU {{ $labels.gpu }} on {{ $labels.instance }} without an allocation.'
       expr: gpu_workload_allocated == 0
@@ -343,6 +581,29 @@ spec:
       record: cluster:gpu_utilization_ratio:avg
     - expr: sum(gpu_power_watts)
       record: cluster:gpu_power_watts:sum
+    - expr: |-
+        group by (instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
+          label_join((gpu_workload_processes > 0) * on (instance, namespace, pod) group_left (controller)
+            group by (instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
+          or label_replace(gpu_workload_processes{slurm_job!=""} > 0,
+            "gpu_job", "job $1", "slurm_job", "(.+)")
+        )
+      record: member:gpu_job:info
+    - expr: |-
+        member:gpu_job:info
+        * on (instance, uuid) group_left (model) (
+          max by (instance, uuid) (gpu_clock_hertz{clock="graphics"}
+            and on (instance, uuid) gpu_utilization_ratio > 0.5)
+          * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, gpu_info)
+        )
+      record: member:gpu_clock_hertz:busy
+    - expr: |-
+        member:gpu_clock_hertz:busy
+        / on (gpu_job, model) group_left () (
+          quantile by (gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
+          and count by (gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
+        )
+      record: member:gpu_clock_per_median:ratio
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

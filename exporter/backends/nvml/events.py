@@ -10,7 +10,7 @@ from typing import Any
 import pynvml as nv
 
 from exporter.backends.base import Link
-from exporter.backends.nvml.native import Handle
+from exporter.backends.nvml.native import UNKNOWN_32, Handle
 from exporter.model.readings import Fault
 from exporter.waiting import Deadline
 
@@ -87,4 +87,5 @@ class XidWatcher:
             self._fault = None
             index = self._indices.get(address(event.device))
             if index is not None and event.eventType & nv.nvmlEventTypeXidCriticalError:
-                self._link.xid(index, event.eventData if event.eventData < 1000 else 999)
+                instance = "" if event.gpuInstanceId == UNKNOWN_32 else str(event.gpuInstanceId)
+                self._link.xid(index, min(event.eventData, 999), instance)

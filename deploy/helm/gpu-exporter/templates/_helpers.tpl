@@ -34,6 +34,8 @@ metadata:
 {{- $paths := dict "sysfs" "/host/sys" "pod_logs" "/host/log" "kubelet_socket" "/host/pod-resources/kubelet.sock" }}
 {{- if .state.enabled }}
 {{- $_ := set $paths "state_dir" "/var/lib/gpu-exporter" }}
+{{- else }}
+{{- $_ := set $paths "control_socket" "/run/gpu-exporter/control.sock" }}
 {{- end -}}
 config.yaml: |
   {{- mergeOverwrite (dict "paths" $paths) (deepCopy .config) (dict "web" $web) | toYaml | nindent 2 }}
@@ -45,10 +47,11 @@ web.yaml: |
 {{- end }}
 {{- end }}
 
-{{/* Takes the root context and a key of config.kubernetes. Not empty if any DaemonSet has it on. */}}
+{{/* Takes the root context and keys of config.kubernetes. Not empty if any DaemonSet has one on. */}}
 {{- define "gpu-exporter.uses" -}}
-{{- $root := index . 0 }}{{ $key := index . 1 }}
+{{- $root := first . }}{{ $keys := rest . }}
 {{- range $overrides := $root.Values.daemonSets | default (dict "default" dict) }}
-{{- if dig "kubernetes" $key false (mergeOverwrite (deepCopy $root.Values) $overrides).config }}on{{ end }}
+{{- $config := (mergeOverwrite (deepCopy $root.Values) $overrides).config }}
+{{- range $keys }}{{ if dig "kubernetes" . false $config }}on{{ end }}{{ end }}
 {{- end }}
 {{- end }}

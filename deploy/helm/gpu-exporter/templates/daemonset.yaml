@@ -15,6 +15,9 @@
 {{- $_ := set $mounts "pod-logs" (list .hostPaths.podLogs "/host/log/pods") }}
 {{- $_ := set $mounts "container-logs" (list .hostPaths.containerLogs "/host/log/containers") }}
 {{- end }}
+{{- if and (dig "paths" "kernel_log" "" .config) (not .privileged) }}
+{{- fail "config.paths.kernel_log needs privileged: true, since only then does a container have /dev/kmsg" }}
+{{- end }}
 {{- $scheme := ternary "HTTPS" "HTTP" .tls.enabled }}
 ---
 apiVersion: v1
@@ -43,7 +46,7 @@ spec:
         {{- merge (dict "checksum/config" (sha256sum $files)) .podAnnotations | toYaml | nindent 8 }}
     spec:
       hostPID: true
-      {{- $asksTheApi := dig "kubernetes" "pods" false .config }}
+      {{- $asksTheApi := or (dig "kubernetes" "pods" false .config) (dig "kubernetes" "node_condition" false .config) }}
       {{- if $asksTheApi }}
       serviceAccountName: {{ include "gpu-exporter.name" $ }}
       {{- end }}
@@ -104,6 +107,8 @@ spec:
             {{- end }}
             {{- if .state.enabled }}
             - {name: state, mountPath: /var/lib/gpu-exporter}
+            {{- else }}
+            - {name: run, mountPath: /run/gpu-exporter}
             {{- end }}
             {{- range $volume, $paths := $mounts }}
             - {name: {{ $volume }}, mountPath: {{ last $paths }}, readOnly: true}
@@ -123,6 +128,9 @@ spec:
           hostPath:
             path: {{ printf "%s/%s/%s" .state.hostPath $.Release.Namespace $name | quote }}
             type: DirectoryOrCreate
+        {{- else }}
+        - name: run
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- end }}
         {{- range $volume, $paths := $mounts }}
         - name: {{ $volume }}

@@ -14,7 +14,7 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-  {{- if include "gpu-exporter.uses" (list . "pods") }}
+  {{- if include "gpu-exporter.uses" (list . "pods" "node_condition") }}
   {{- $api := .Values.networkPolicy.apiServer | default dict }}
   egress:
     - ports:

@@ -1,4 +1,4 @@
-{{- if include "gpu-exporter.uses" (list . "pods") }}
+{{- if include "gpu-exporter.uses" (list . "pods" "node_condition") }}
 {{- $name := include "gpu-exporter.name" . }}
 {{- $role := printf "%s-%s" .Release.Namespace $name -}}
 apiVersion: v1
@@ -13,7 +13,12 @@ metadata:
   labels:
     {{- include "gpu-exporter.labels" . | nindent 4 }}
 rules:
+  {{- if include "gpu-exporter.uses" (list . "pods") }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- end }}
+  {{- if include "gpu-exporter.uses" (list . "node_condition") }}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

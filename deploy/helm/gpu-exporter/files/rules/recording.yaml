@@ -189,3 +189,26 @@ groups:
     expr: avg(gpu_utilization_ratio)
   - record: cluster:gpu_power_watts:sum
     expr: sum(gpu_power_watts)
+  - record: member:gpu_job:info
+    expr: |-
+      group by (instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
+        label_join((gpu_workload_processes > 0) * on (instance, namespace, pod) group_left (controller)
+          group by (instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
+        or label_replace(gpu_workload_processes{slurm_job!=""} > 0,
+          "gpu_job", "job $1", "slurm_job", "(.+)")
+      )
+  - record: member:gpu_clock_hertz:busy
+    expr: |-
+      member:gpu_job:info
+      * on (instance, uuid) group_left (model) (
+        max by (instance, uuid) (gpu_clock_hertz{clock="graphics"}
+          and on (instance, uuid) gpu_utilization_ratio > 0.5)
+        * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, gpu_info)
+      )
+  - record: member:gpu_clock_per_median:ratio
+    expr: |-
+      member:gpu_clock_hertz:busy
+      / on (gpu_job, model) group_left () (
+        quantile by (gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
+        and count by (gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
+      )

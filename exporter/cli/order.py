@@ -1,0 +1,22 @@
+"""`gpu-exporter release`, `resume` and `clear`: orders for the daemon on this host."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from exporter.cli.arguments import load_config
+from exporter.control import client
+from exporter.text import printable
+
+_PATIENCE_SECONDS = 70.0
+
+
+def run(arguments: argparse.Namespace) -> int:
+    config, target = load_config(arguments), getattr(arguments, "target", "")
+    try:
+        print(printable(client.ask(config, arguments.command, target, _PATIENCE_SECONDS).text))
+    except (client.NoDaemon, client.Refused) as error:
+        print(f"gpu-exporter: {printable(str(error))}", file=sys.stderr)
+        return 1
+    return 0

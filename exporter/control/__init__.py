@@ -1,0 +1,1 @@
+"""The socket through which commands reach the daemon on their own host."""

@@ -1,0 +1,50 @@
+"""One line of JSON each way."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import struct
+from collections.abc import Iterator
+
+from msgspec import Raw, Struct
+
+from exporter.config import Config
+
+_LONGEST_PATH = 100
+
+
+class Request(Struct):
+    command: str
+    argument: str = ""
+
+
+class Reply(Struct):
+    error: str = ""
+    text: str = ""
+    data: Raw = Raw(b"null")
+
+
+def socket_path(config: Config) -> str | None:
+    paths = config.paths
+    return paths.control_socket or (paths.state_dir and f"{paths.state_dir}/control.sock")
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("iII", credentials)[1])
+
+
+@contextlib.contextmanager
+def short_path(path: str) -> Iterator[str]:
+    """A socket's address has room for about a hundred bytes."""
+    if len(os.fsencode(path)) <= _LONGEST_PATH:
+        yield path
+        return
+    folder, name = os.path.split(path)
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{name}"
+    finally:
+        os.close(descriptor)

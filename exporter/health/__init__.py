@@ -1,0 +1,1 @@
+"""The verdict on each GPU: what is wrong, how bad that is, and what to do."""

@@ -1,0 +1,207 @@
+"""Finds the reasons that one GPU's readings show."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from exporter.model.readings import Reading
+
+_WINDOW_SECONDS = 60.0
+_CALM_SECONDS = 10.0
+_BUSY = 0.3
+_MOST_RETIRED_PAGES = 60
+_WORST_BIT_ERROR_RATIO = 1e-12
+_GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
+_FATAL_FABRIC = {"not_registered", "unhealthy", "route_unhealthy", "misconfigured"}
+# Errors a minute over all links. The first is DCGM's 100 a second.
+_LINK_LIMITS = {"crc": 6000, "replay": 60, "recovery": 0, "transport": 100, "c2c": 6000}
+
+
+class Expected(NamedTuple):
+    links: int | None = None
+    pcie_width: int | None = None
+
+
+class _Rate:
+    """Over a limit in the last minute, until that has fallen to half of it."""
+
+    def __init__(self) -> None:
+        self._total: float | None = None
+        self._rises: deque[tuple[float, float]] = deque()
+        self._is_over = False
+
+    def is_over(self, total: float | None, now: float, limit: float) -> bool:
+        if total is not None:
+            if self._total is not None and total > self._total:
+                self._rises.append((now, total - self._total))
+            self._total = total
+        if not self._rises:
+            return False
+        while self._rises and self._rises[0][0] <= now - _WINDOW_SECONDS:
+            self._rises.popleft()
+        recent = sum(rise for _, rise in self._rises)
+        self._is_over = recent > (limit / 2 if self._is_over else limit)
+        return self._is_over
+
+
+class _Lasting:
+    """True once a state has lasted, and until it has been gone for a while."""
+
+    def __init__(self, seconds: float, calm: float = _CALM_SECONDS) -> None:
+        self._seconds, self._calm = seconds, calm
+        self._is_true = False
+        self._differs_since: float | None = None
+
+    def __call__(self, state: object, now: float) -> bool:
+        """A state of None says nothing."""
+        if state is None or bool(state) == self._is_true:
+            self._differs_since = None
+            return self._is_true
+        if self._differs_since is None:
+            self._differs_since = now
+        if now - self._differs_since >= (self._calm if self._is_true else self._seconds):
+            self._is_true, self._differs_since = bool(state), None
+        return self._is_true
+
+
+def _any(*flags: object) -> bool | None:
+    return None if flags.count(None) == len(flags) else any(flags)
+
+
+class Signs:
+    def __init__(self) -> None:
+        self.present: set[str] = set()
+        self._rates = {name: _Rate() for name in (*_LINK_LIMITS, "ecc", "replays", "fatal")}
+        self._brake, self._heat, self._slowdown = _Lasting(2), _Lasting(5), _Lasting(15)
+        self._narrow = _Lasting(6, calm=0)
+        self._link_errors: tuple[object, dict[str, int]] = None, {}
+
+    def read(
+        self, reading: Reading, totals: Mapping[str, Any], best: dict[str, int], expected: Expected
+    ) -> None:
+        """`totals` are the ledger's counters, and `best` the most that this GPU's links have shown.
+        A reason whose reading is unknown stays as it was."""
+        found = self._memory(reading) | self._links(reading, totals, best, expected)
+        found |= self._clocks(reading)
+        if (
+            advice := next(iter(reading.recovery_action), None)
+        ) or reading.reset_required is not None:
+            wants_reboot = (advice or "").endswith("reboot")
+            found["reboot_required"] = wants_reboot
+            found["reset_required"] = reading.reset_required and not wants_reboot
+            found["recovery_advised"] = advice not in (None, "none") and not reading.reset_required
+        self.present = {n for n in self.present if found.get(n) is None} | {
+            n for n, on in found.items() if on
+        }
+
+    def _memory(self, r: Reading) -> dict[str, object]:
+        retired = r.retired_pages  # AMD, which gives no cause, has its own limit in the driver
+        return {
+            "row_remap_failed": r.row_remap_failed,
+            "sram_threshold_exceeded": r.sram_threshold_exceeded,
+            "memory_unrepairable": r.memory_unrepairable,
+            "too_many_retired_pages": sum(retired.values()) >= _MOST_RETIRED_PAGES
+            if "corrected" in retired
+            else None,
+            "memory_repair_pending": _any(
+                r.row_remap_pending, r.page_retirement_pending, r.repair_pending
+            ),
+            "no_spare_rows": r.remap_banks.get("none"),
+            "uncorrected_ecc": r.ecc_errors.get("uncorrected"),
+            "corrected_ecc_rate": self._rates["ecc"].is_over(
+                r.ecc_errors.get("corrected"), r.time, 6000
+            ),
+        }
+
+    def _links(
+        self, r: Reading, totals: Mapping[str, Any], best: dict[str, int], expected: Expected
+    ) -> dict[str, object]:
+        now, rates = r.time, self._rates
+        if totals["nvlink_errors"] is not self._link_errors[0]:
+            links = totals["nvlink_errors"].values()
+            sums = {
+                kind: sum(each.get(kind, 0) for each in links)
+                for kind in ("crc", "replay", "recovery")
+            }
+            self._link_errors = totals["nvlink_errors"], sums if links else {}
+        errors = dict(self._link_errors[1])
+        for name, kinds in (
+            ("transport", totals["nvlink_transport_errors"]),
+            ("c2c", totals["c2c_errors"]),
+        ):
+            if kinds:
+                errors[name] = sum(kinds.values())
+        noisy = [
+            rates[kind].is_over(errors.get(kind), now, most) for kind, most in _LINK_LIMITS.items()
+        ]
+        speed = _GIGATRANSFERS.get(r.pcie_link_max_generation or 5, 64)
+        most_replays = math.ceil(speed * (r.pcie_link_max_width or 16) * 0.06)  # as in DCGM
+        replays = rates["replays"].is_over(totals.get("pcie_replays"), now, most_replays)
+        fatal = rates["fatal"].is_over(totals["pcie_errors"].get("fatal"), now, 0)
+        has_fabric, is_fatal = r.fabric_state or None, not _FATAL_FABRIC.isdisjoint(r.fabric_fault)
+        return {
+            "link_errors": any(noisy) or (r.nvlink_bit_error_ratio or 0) > _WORST_BIT_ERROR_RATIO,
+            "link_down": _has_fewer_links(r, best, expected),
+            "pcie_errors": replays or fatal,
+            "pcie_downgraded": self._narrow(_is_downgraded(r, best, expected), now),
+            "fabric_not_ready": has_fabric and "completed" not in r.fabric_state,
+            "fabric_failed": has_fabric and is_fatal,
+            "fabric_degraded": has_fabric and bool(r.fabric_fault) and not is_fatal,
+        }
+
+    def _clocks(self, r: Reading) -> dict[str, object]:
+        now, flags = r.time, r.throttled
+        limits = r.temperature_limit_celsius
+        is_hot = any(
+            c >= limits.get(s, {}).get("slowdown", math.inf)
+            for s, c in r.temperature_celsius.items()
+        )
+        # A card with its own fan is made to run at its temperature target.
+        is_hot = (
+            is_hot
+            or flags.get("hw_thermal")
+            or (flags.get("sw_thermal") and r.fan_speed_ratio is None)
+            or False
+        )
+        is_braked = flags.get("power_brake", False)
+        return {
+            "power_brake": self._brake(is_braked, now),
+            "too_hot": self._heat(is_hot, now),
+            "hardware_slowdown": self._slowdown(
+                bool(flags.get("hw_slowdown")) and not (is_hot or is_braked), now
+            ),
+        }
+
+
+def _has_fewer_links(r: Reading, best: dict[str, int], expected: Expected) -> bool | None:
+    if r.mode_enabled.get("mig"):  # which turns NVLink off
+        return False
+    states = [*r.nvlink_up.values(), *r.xgmi_up.values()]
+    if not (states or r.c2c_links):
+        return bool(expected.links) or None
+    up, c2c = sum(states), r.c2c_links.get("up", 0)
+    best["links"], best["c2c"] = max(best.get("links", 0), up), max(best.get("c2c", 0), c2c)
+    wanted = best["links"] if expected.links is None else expected.links
+    # A link that does not answer is not known to be down.
+    return (up < wanted and (not all(states) or bool(expected.links))) or (
+        c2c < best["c2c"] and bool(r.c2c_links.get("down"))
+    )
+
+
+def _is_downgraded(r: Reading, best: dict[str, int], expected: Expected) -> bool | None:
+    """An idle GPU lowers its link to save power, so that says nothing."""
+    width, generation = r.pcie_link_width, r.pcie_link_generation
+    if not (width and generation):
+        return None
+    best["pcie_width"] = max(best.get("pcie_width", 0), width)
+    best["pcie_generation"] = max(best.get("pcie_generation", 0), generation)
+    if (
+        width >= (expected.pcie_width or best["pcie_width"])
+        and generation >= best["pcie_generation"]
+    ):
+        return False
+    loads = [r.utilization_ratio, *(each.graphics_active_ratio for each in r.mig_instances)]
+    return True if any((load or 0) >= _BUSY for load in loads) else None
