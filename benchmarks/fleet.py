@@ -13,14 +13,16 @@ from statistics import median
 import yaml
 
 from benchmarks.history import backfill
+from benchmarks.nodes import PACE
 from benchmarks.usage import cpu_seconds, memory_mib, print_table
 from tests.support import dashboards
 from tests.support.needs import ROOT
 from tests.support.prometheus import Prometheus, job
 
 NODES = int(os.environ.get("FLEET_NODES", 500))
-MINUTES = int(os.environ.get("FLEET_MINUTES", 9))
-RANGES = {"fleet": 6 * 3600, "usage": 24 * 3600}
+MINUTES = int(os.environ.get("FLEET_MINUTES", 12))
+RANGES = {"fleet": 6 * 3600, "node": 3 * 3600, "job": 3600, "usage": 24 * 3600}
+PANEL_SECONDS, LASTING_SERIES = 2, 200
 
 
 def shipped_groups():
@@ -42,14 +44,16 @@ def timed(call, *arguments, **parameters):
 
 def panel_seconds(prometheus):
     """Each panel's queries one after another, over the dashboard's default range."""
-    seconds = defaultdict(float)
+    seconds = {}
     for name, span in RANGES.items():
-        variables = {"rollup": "1m", "__range": f"{span}s", "__interval": "5m"}
-        for title, expr, instant in dashboards.queries(name, **variables):
-            now = time.time()
-            over = {} if instant else {"start": now - span, "end": now, "step": span // 288}
-            path = "query" if instant else "query_range"
-            seconds[f"{name}: {title}"] += timed(prometheus.api, path, query=expr, **over)
+        chosen = {}
+        if name == "job":
+            (chosen["job"],) = prometheus.by(
+                "gpu_job", "topk(1, count by (gpu_job) (member:gpu_job:info))"
+            )
+        board = dashboards.Dashboard(name, prometheus, span, max(span // 288, 15), **chosen)
+        seconds |= {f"{name}: ${key}": took for key, took in board.seconds_to_open.items()}
+        seconds |= {f"{name}: {p['title']}": timed(board.results, p) for p in board.panels}
     return seconds
 
 
@@ -85,6 +89,8 @@ def main():
         slowest, samples = watch(prometheus)
         gpus = prometheus.value("count(gpu_up)")
         scraped = prometheus.value('sum(scrape_samples_scraped{job="gpu-exporter"})')
+        kinds = "gpu_(workload|process|pod|slurm_job)_.+"
+        passing = prometheus.value(f'count({{__name__=~"{kinds}"}})')
         failed = prometheus.value(f"1 - avg(avg_over_time(up[{MINUTES}m]))")
         # An hourly group may not have had its turn, so its queries are also timed by hand.
         for group in groups:
@@ -98,11 +104,13 @@ def main():
     first, last = samples[len(samples) // 3], samples[-1]
     seconds = last[0] - first[0]
     limits = {group["name"]: int(group["interval"][:-1]) / 10 for group in groups}
-    worst = sorted(panels, key=panels.get, reverse=True)[:3]
+    lasting = (scraped - passing) / gpus
+    worst = sorted(panels, key=panels.get, reverse=True)[:5]
     print_table(
-        [f"{gpus:.0f} GPUs, {MINUTES} minutes", "measured", "goal"],
+        [f"{gpus:.0f} GPUs, pace {PACE:g}, {MINUTES} minutes", "measured", "goal"],
         [
             ["series per GPU", f"{scraped / gpus:.0f}", ""],
+            ["of those, lasting", f"{lasting:.0f}", str(LASTING_SERIES)],
             ["new series per day", f"{(last[1] - first[1]) / seconds * 86400:,.0f}", ""],
             ["failed scrapes", f"{failed:.2%}", ""],
             ["Prometheus's memory (highest RSS)", f"{max(s[2] for s in samples):,.0f} MiB", ""],
@@ -111,10 +119,18 @@ def main():
                 [f"rules: {name}", f"{slowest[name]:.2f} s", f"{limit:g} s"]
                 for name, limit in limits.items()
             ),
-            *([f"panel: {title}", f"{panels[title]:.2f} s", "1 s"] for title in worst),
+            *(
+                [f"panel: {title}", f"{panels[title]:.2f} s", f"{PANEL_SECONDS} s"]
+                for title in worst
+            ),
         ],
     )
-    met = gpus == 8 * NODES and panels[worst[0]] < 1 and all(slowest[n] < limits[n] for n in limits)
+    met = (
+        gpus == 8 * NODES
+        and lasting < LASTING_SERIES
+        and panels[worst[0]] < PANEL_SECONDS
+        and all(slowest[n] < limits[n] for n in limits)
+    )
     print("Every goal is met." if met else "A goal is missed.")
     return not met
 

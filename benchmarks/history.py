@@ -1,7 +1,7 @@
 """A day of the recorded usage series, so that the dashboards have their whole range to read."""
 
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 
 from benchmarks.nodes import PACE, Node
 from tests.support.needs import program
@@ -11,7 +11,11 @@ _USAGE = ("held_hours:1m", "busy_hours:1m", "idle_hours:1m", "kwh:1m")
 _FLEET = ("up:sum", "up:count", "utilization_ratio:avg", "power_watts:sum")
 _NAMES = {
     "workload": _USAGE,
-    "team": _USAGE,
+    "team": (*_USAGE, "used_hours:1m"),
+    "controller": ("held_hours:1m", "idle_hours:1m"),
+    "model": ("held_hours:1m",),
+    "leading controller": ("held_hours:top",),
+    "leading slurm_job": ("held_hours:top",),
     "idler": ("idle_hours:1m",),
     "cluster": (*_FLEET, "kwh:1m", "unattributed_kwh:1m"),
 }
@@ -19,7 +23,7 @@ _NAMES = {
 
 def _minute(nodes, now):
     """Each series's GPUs in this minute, by its labels."""
-    held = {level: defaultdict(float) for level in ("workload", "team", "idler")}
+    held = {level: defaultdict(float) for level in _NAMES}
     for node in nodes:
         node.backend.advance(now * PACE)
         ownership = node.backend.ownership()
@@ -28,9 +32,15 @@ def _minute(nodes, now):
             owner = allocation.owner
             if owner.pod:
                 team, own = f'namespace="{owner.namespace}"', f'pod="{owner.pod}"'
+                pod = ownership.pods[owner.tenant]
+                controller = (
+                    f'controller_kind="{pod.controller_kind}",controller="{pod.controller}"'
+                )
+                held["controller"][f"{team},{controller}"] += allocation.fraction
             else:
                 team = f'account="{accounts[owner.slurm_job]}",user="{owner.user}"'
                 own = f'slurm_job="{owner.slurm_job}"'
+            held["model"][f'{team.partition(",")[0]},model="Simulated H100"'] += allocation.fraction
             held["team"][team] += allocation.fraction
             held["workload"][f"{team},{own}"] += allocation.fraction
             if owner.pod.startswith("notebook"):
@@ -38,14 +48,33 @@ def _minute(nodes, now):
     return held
 
 
+def _add_leaders(held, earlier):
+    """`earlier` has the last half hour, which is longer than any simulated Slurm job."""
+    earlier.append(held)
+    controllers, jobs, taken = Counter(), Counter(), Counter()
+    for minute in earlier:
+        controllers.update(minute["controller"])
+        jobs.update(
+            {key: minute["workload"].get(key, 0) for key in held["workload"] if "slurm_job" in key}
+        )
+    for labels, gpus in controllers.most_common():
+        taken[namespace := labels.partition(",")[0]] += 1
+        if taken[namespace] <= 25:
+            held["leading controller"][labels] = gpus
+    for labels, gpus in jobs.most_common(25):
+        held["leading slurm_job"][labels.rpartition(",")[2]] = gpus
+    return held
+
+
 def backfill(data, count, until, hours=24):
     """The series are those that the rules would have recorded. Their values are only plausible."""
     nodes = [Node(seed) for seed in range(count)]
+    earlier = deque(maxlen=30)
     start = int(until - hours * 3600) // _BLOCK * _BLOCK
     for block in range(start, int(until), _BLOCK):
         series = defaultdict(list)
         for now in range(block + 7, min(block + _BLOCK, int(until)), 60):
-            for level, by_labels in _minute(nodes, now).items():
+            for level, by_labels in _add_leaders(_minute(nodes, now), earlier).items():
                 for labels, gpus in by_labels.items():
                     series[level, labels].append(f"{gpus / 60:.5f} {now}\n")
             series["cluster", ""].append(f"{8 * count} {now}\n")
@@ -53,7 +82,7 @@ def backfill(data, count, until, hours=24):
         with path.open("w") as file:
             for (level, labels), samples in series.items():
                 for name in _NAMES[level]:
-                    prefix = f"{level}:gpu_{name}{{{labels}}} "
+                    prefix = f"{level.split()[-1]}:gpu_{name}{{{labels}}} "
                     file.write(prefix + prefix.join(samples))
             file.write("# EOF\n")
         load = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "-q", path, data]

@@ -1,4 +1,4 @@
-"""Serves many simulated nodes from one process, each through the real ledger and exposition.
+"""Serves many simulated nodes from one process, each through the real books and exposition.
 
 A node is polled when it is scraped. Prints the port; node N is at /N.
 """
@@ -12,15 +12,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from exporter.backends import plausible
 from exporter.backends.base import Settings
 from exporter.backends.simulated import Simulated
+from exporter.bookkeeper import Bookkeeper, Clock
 from exporter.config import Config
-from exporter.ledger import Ledger, Rules
+from exporter.ledger import Rules
 from exporter.metrics.exposition import OPENMETRICS, Exposition
 from exporter.model.readings import Poll
-from exporter.model.snapshot import BackendStatus, Snapshot
+from exporter.sources import ErrorCounts
 
 # The simulated node is made for demos, where a job ends every minute. At a tenth of that pace
 # a GPU sees some twenty jobs a day.
 PACE = float(os.environ.get("FLEET_PACE", 0.1))
+_PAST_SECONDS = 6 * 3600
 
 
 class Node:
@@ -30,11 +32,14 @@ class Node:
         )
         self.backend = Simulated(settings, None)
         self._gpus = tuple(map(self.backend.identify, range(8)))
-        self._ledger = Ledger(Rules())
+        self._now = time.time() - _PAST_SECONDS
+        self._books = Bookkeeper(Rules(), ErrorCounts(), Clock(*[lambda: self._now] * 2))
+        self._books.open({"simulated": ("simulated",)}, auto=False)
         self._last = {}
         self.exposition = Exposition(Config())
 
     def poll(self, wall):
+        self._now = wall
         self.backend.advance(wall * PACE)
         readings = self._last = {
             gpu.uuid: plausible.reading(
@@ -47,15 +52,21 @@ class Node:
             backend="simulated",
             gpus=self._gpus,
             readings=readings,
-            valid_for=120,
+            complete=True,
+            valid_for=1200,
+            longest_wait=1200,
+            next_within=1200,
         )
-        self._ledger.record(poll, self.backend.ownership(), wall, wall)
-        return Snapshot(
-            timestamp_seconds=wall,
-            gpus=self._ledger.gpus(),
-            slurm_jobs=self._ledger.jobs(),
-            backends=(BackendStatus("simulated", True, None, 1, 0.003, wall),),
-        )
+        self._books.record(poll, self.backend.ownership())
+
+    def live_through_the_past(self):
+        """Tenants keep their counters for six hours, so a new daemon has too few of them."""
+        while self._now < time.time() - 60:
+            self.poll(self._now + (60 if self._now > time.time() - 660 else 590))
+
+    def scrape(self):
+        self.poll(time.time())
+        return self.exposition.render(self._books.snapshot(), OPENMETRICS)
 
 
 def main(count):
@@ -65,8 +76,7 @@ def main(count):
         protocol_version = "HTTP/1.1"
 
         def do_GET(self):
-            node = nodes[int(self.path[1:])]
-            body = node.exposition.render(node.poll(time.time()), OPENMETRICS)
+            body = nodes[int(self.path[1:])].scrape()
             self.send_response(200)
             self.send_header("Content-Type", OPENMETRICS)
             self.send_header("Content-Length", str(len(body)))
@@ -79,7 +89,8 @@ def main(count):
     ThreadingHTTPServer.request_queue_size = count
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     for node in nodes:
-        node.exposition.render(node.poll(time.time()), OPENMETRICS)
+        node.live_through_the_past()
+        node.scrape()
     gc.freeze()
     gc.disable()  # a collection over every node would stall them all, which no real fleet does
     print(server.server_port, flush=True)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from exporter.health import table
+from generate.recording import per_cluster
 
 RUNBOOK_URL = "docs/runbook.md"
 """The chart's rules.runbookUrl replaces this."""
@@ -224,7 +225,7 @@ ALERTS = (
         "and workload:gpu_held_hours:1m > 0\n"
         "and workload:gpu_held_hours:1m offset 3h > 0\n"
         'unless workload:gpu_held_hours:1m{pod="", slurm_job=""}',
-        f"{_WHO} has held GPUs under 5% busy for three hours.",
+        f"{_WHO} has held GPUs for three hours, {{{{ $value | humanizePercentage }}}} busy.",
         "Ask its owner to end it, or to take a time slice or a MIG instance. "
         "[Usage](usage.md) has the query for all idle holders.",
     ),
@@ -246,7 +247,7 @@ def groups():
     rules = [
         {
             "alert": alert.name,
-            "expr": alert.expr,
+            "expr": per_cluster(alert.expr),
             "for": alert.wait,
             "labels": {"severity": alert.severity},
             "annotations": {
@@ -258,4 +259,10 @@ def groups():
         }
         for alert in ALERTS
     ]
-    return [{"name": "gpu-exporter.alerts", "interval": "60s", "rules": rules}]
+    # It reads three hours of every workload, and nobody needs it to the minute.
+    slow = [rule for rule in rules if rule["alert"] == "GpuHeldIdle"]
+    quick = [rule for rule in rules if rule not in slow]
+    return [
+        {"name": "gpu-exporter.alerts", "interval": "60s", "rules": quick},
+        {"name": "gpu-exporter.idle-alerts", "interval": "240s", "rules": slow},
+    ]

@@ -3,6 +3,7 @@
 `increase()` extrapolates and misses short jobs, so these take plain differences for each step.
 """
 
+import re
 from textwrap import indent
 
 WORKLOAD_LABELS = "namespace, pod, slurm_job, user"
@@ -19,6 +20,11 @@ _TOTALS = {
     "unattributed_busy_hours": ("gpu_unattributed_busy_seconds_total", _TO_HOURS),
     "unattributed_kwh": ("gpu_unattributed_energy_joules_total", _TO_KWH),
 }
+
+
+def per_cluster(expr):
+    """Where one Prometheus scrapes several clusters, their names and job ids never mix."""
+    return re.sub(r"\b(by|on) \(", r"\1 (cluster, ", expr).replace(", )", ")")
 
 
 def _seconds(count):
@@ -68,7 +74,7 @@ def _cluster_rule(step, counter, divisor):
     rise = step.rise(counter, "process_start_time_seconds", on=" on (job, instance)")
     # A GPU that is deselected and selected again counts from 0 within one run of the daemon.
     rise += f"\nor\n({step.now(counter)}\n < {step.before(counter)})"
-    return f"sum(\n{indent(rise, '  ')}\n) / {divisor}"
+    return f"sum by () (\n{indent(rise, '  ')}\n) / {divisor}"
 
 
 def _members():
@@ -97,6 +103,16 @@ def _members():
         "member:gpu_clock_per_median:ratio": f"{name}\n/ on (gpu_job, model) group_left () (\n"
         f"  quantile by (gpu_job, model) (0.5, {name})\n"
         f"  and count by (gpu_job, model) ({name}) >= 3\n)",
+    }
+
+
+def _leaders(minute):
+    """A day can have a million jobs. A dashboard looks up here which few of them to add up."""
+    jobs = 'sum by (slurm_job) (gpu_workload_held_seconds_total{slurm_job!=""})'
+    controllers = f"sum_over_time(controller:gpu_held_hours:1m[{_seconds(30 * minute)}])"
+    return {
+        "slurm_job:gpu_held_hours:top": f"topk by () (25, {jobs}) / {_TO_HOURS}",
+        "controller:gpu_held_hours:top": f"topk by (namespace) (25, {controllers})",
     }
 
 
@@ -135,6 +151,17 @@ def groups(minute=60):
     usage["idler:gpu_idle_hours:1m"] = (
         f"{this_step('idle_hours')} and on ({WORKLOAD_LABELS}) {ratio} < 0.05"
     )
+    pods = f'last_over_time(gpu_pod_info{{controller!=""}}[{_seconds(step.lookback)}])'
+    usage |= {
+        f"controller:gpu_{name}:1m": "sum by (namespace, controller_kind, controller) (\n"
+        f"  {this_step(name)}\n  * on (namespace, pod) group_left (controller_kind, controller)\n"
+        f"  topk by (namespace, pod) (1, {pods})\n)"
+        for name in ("held_hours", "idle_hours")
+    }
+    tenants = step.rise("gpu_usage_held_seconds_total", "gpu_usage_start_time_seconds")
+    usage["model:gpu_held_hours:1m"] = (
+        f"sum by (namespace, account, model) (\n{indent(tenants, '  ')}\n) / {_TO_HOURS}"
+    )
     last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
     hourly = {
         name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})"
@@ -144,17 +171,19 @@ def groups(minute=60):
     fleet = {
         "instance:gpu_up:count": "count by (instance) (gpu_up)",
         "instance:gpu_nvlink_up:sum": "sum by (instance) (gpu_nvlink_up)",
-        "cluster:gpu_up:sum": "sum(gpu_up)",
-        "cluster:gpu_up:count": "count(gpu_up)",
-        "cluster:gpu_utilization_ratio:avg": "avg(gpu_utilization_ratio)",
-        "cluster:gpu_power_watts:sum": "sum(gpu_power_watts)",
+        "cluster:gpu_up:sum": "sum by () (gpu_up)",
+        "cluster:gpu_up:count": "count by () (gpu_up)",
+        "cluster:gpu_utilization_ratio:avg": "avg by () (gpu_utilization_ratio)",
+        "cluster:gpu_power_watts:sum": "sum by () (gpu_power_watts)",
     }
-    fleet |= _members()
+    fleet |= _members() | _leaders(minute)
     return [
         {
             "name": f"gpu-exporter.{name}",
             "interval": _seconds(interval),
-            "rules": [{"record": record, "expr": expr} for record, expr in rules.items()],
+            "rules": [
+                {"record": record, "expr": per_cluster(expr)} for record, expr in rules.items()
+            ],
         }
         for name, interval, rules in (
             ("usage", minute, usage),

@@ -5,6 +5,7 @@ configMapGenerator:
   - name: gpu-exporter-dashboards
     files:
       - gpu-fleet.json=dashboards/fleet.json
+      - gpu-job.json=dashboards/job.json
       - gpu-node.json=dashboards/node.json
       - gpu-usage.json=dashboards/usage.json
     options:

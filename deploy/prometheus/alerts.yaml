@@ -25,8 +25,8 @@ groups:
     expr: |-
       gpu_health_problem{reason=~"gpu_lost|gpu_unresponsive"}
       or (
-      (gpu_up == 0 unless on (instance, uuid) (gpu_info and on (instance, backend) gpu_exporter_backend_up == 0))
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      (gpu_up == 0 unless on (cluster, instance, uuid) (gpu_info and on (cluster, instance, backend) gpu_exporter_backend_up == 0))
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 1m
     labels:
@@ -48,15 +48,15 @@ groups:
       runbook_url: docs/runbook.md#gpudown
   - alert: GpuMissing
     expr: |-
-      group by (instance) (
+      group by (cluster, instance) (
         gpu_health_problem{reason=~"gpu_missing|gpu_not_listed"}
         or instance:gpu_up:count < max_over_time(instance:gpu_up:count[1d])
-        or ((gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)
-             or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1
-                 unless on (instance) gpu_up))
-            unless on (instance) gpu_health_node_status)
+        or ((gpu_pci_devices > on (cluster, instance, vendor) count by (cluster, instance, vendor) (gpu_info)
+             or (gpu_pci_devices and on (cluster, instance) gpu_exporter_backend_up == 1
+                 unless on (cluster, instance) gpu_up))
+            unless on (cluster, instance) gpu_health_node_status)
       )
-      unless on (instance) gpu_exporter_driver_released == 1
+      unless on (cluster, instance) gpu_exporter_driver_released == 1
     for: 10m
     labels:
       severity: critical
@@ -69,7 +69,7 @@ groups:
       label_replace(gpu_health_problem{reason=~"xid_.+"}, "xid", "$1", "reason", "xid_(.+)")
       or (
       (time() - gpu_xid_last_timestamp_seconds{xid=~"46|48|54|62|64|74|79|95|110|119|120|136|140|143|151|155|156|158"} < 900)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 0m
     labels:
@@ -108,7 +108,7 @@ groups:
       gpu_health_problem{reason=~"uncorrected_ecc"}
       or (
       (gpu_ecc_errors_total{kind="uncorrected"} > 0)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 0m
     labels:
@@ -133,7 +133,7 @@ groups:
       gpu_health_problem{reason=~"row_remap_failed"}
       or (
       (gpu_row_remap_failed == 1)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 0m
     labels:
@@ -158,7 +158,7 @@ groups:
       gpu_health_problem{reason=~"memory_repair_pending"}
       or (
       (gpu_row_remap_pending == 1 or gpu_page_retirement_pending == 1)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 5m
     labels:
@@ -183,7 +183,7 @@ groups:
       gpu_health_problem{reason=~"reset_required|reboot_required"}
       or (
       (gpu_reset_required == 1)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 1m
     labels:
@@ -207,8 +207,8 @@ groups:
     expr: |-
       gpu_health_problem{reason=~"too_hot"}
       or (
-      (max by (instance, gpu, uuid) (rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      (max by (cluster, instance, gpu, uuid) (rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 10m
     labels:
@@ -233,7 +233,7 @@ groups:
       gpu_health_problem{reason=~"pcie_downgraded"}
       or (
       ((gpu_pcie_link_width < gpu_pcie_link_max_width or gpu_pcie_link_generation < gpu_pcie_link_max_generation) and rate(gpu_busy_seconds_total[5m]) > 0.5)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 15m
     labels:
@@ -257,8 +257,8 @@ groups:
     expr: |-
       gpu_health_problem{reason=~"link_down"}
       or (
-      (count by (instance, gpu, uuid) (gpu_nvlink_up == 0) and on (instance) (instance:gpu_nvlink_up:sum < max_over_time(instance:gpu_nvlink_up:sum[1d])) unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1)
-      unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+      (count by (cluster, instance, gpu, uuid) (gpu_nvlink_up == 0) and on (cluster, instance) (instance:gpu_nvlink_up:sum < max_over_time(instance:gpu_nvlink_up:sum[1d])) unless on (cluster, instance, uuid) gpu_mode_enabled{mode="mig"} == 1)
+      unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
       )
     for: 5m
     labels:
@@ -338,7 +338,7 @@ groups:
     expr: |-
       gpu_exporter_owner_source_up == 0
       unless (gpu_exporter_owner_source_up{source=~"kubelet|pod_logs"}
-        unless on (instance, source) gpu_exporter_errors_total
+        unless on (cluster, instance, source) gpu_exporter_errors_total
         unless max_over_time(gpu_exporter_owner_source_up[1d]) == 1)
     for: 15m
     labels:
@@ -356,6 +356,19 @@ groups:
       summary: Usage on {{ $labels.instance }} is not being stored.
       runbook: docs/runbook.md#gpustoredown
       runbook_url: docs/runbook.md#gpustoredown
+  - alert: GpuUsedWithoutAllocation
+    expr: gpu_workload_allocated == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }} uses
+        GPU {{ $labels.gpu }} on {{ $labels.instance }} without an allocation.'
+      runbook: docs/runbook.md#gpuusedwithoutallocation
+      runbook_url: docs/runbook.md#gpuusedwithoutallocation
+- name: gpu-exporter.idle-alerts
+  interval: 240s
+  rules:
   - alert: GpuHeldIdle
     expr: |-
       sum_over_time(workload:gpu_busy_hours:1m[3h])
@@ -368,16 +381,6 @@ groups:
       severity: info
     annotations:
       summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }} has
-        held GPUs under 5% busy for three hours.'
+        held GPUs for three hours, {{ $value | humanizePercentage }} busy.'
       runbook: docs/runbook.md#gpuheldidle
       runbook_url: docs/runbook.md#gpuheldidle
-  - alert: GpuUsedWithoutAllocation
-    expr: gpu_workload_allocated == 0
-    for: 10m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }} uses
-        GPU {{ $labels.gpu }} on {{ $labels.instance }} without an allocation.'
-      runbook: docs/runbook.md#gpuusedwithoutallocation
-      runbook_url: docs/runbook.md#gpuusedwithoutallocation

@@ -5,7 +5,7 @@ groups:
   rules:
   - record: workload:gpu_held_hours:1m
     expr: |-
-      sum by (namespace, pod, slurm_job, user) (
+      sum by (cluster, namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -14,13 +14,13 @@ groups:
         max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
       ) / 3600
-      * on (slurm_job) group_left (account) (
-        topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+      * on (cluster, slurm_job) group_left (account) (
+        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: workload:gpu_busy_hours:1m
     expr: |-
-      sum by (namespace, pod, slurm_job, user) (
+      sum by (cluster, namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -29,13 +29,13 @@ groups:
         max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
       ) / 3600
-      * on (slurm_job) group_left (account) (
-        topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+      * on (cluster, slurm_job) group_left (account) (
+        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: workload:gpu_idle_hours:1m
     expr: |-
-      sum by (namespace, pod, slurm_job, user) (
+      sum by (cluster, namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -44,13 +44,13 @@ groups:
         max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
       ) / 3600
-      * on (slurm_job) group_left (account) (
-        topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+      * on (cluster, slurm_job) group_left (account) (
+        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: workload:gpu_kwh:1m
     expr: |-
-      sum by (namespace, pod, slurm_job, user) (
+      sum by (cluster, namespace, pod, slurm_job, user) (
         (max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s)) >= 0)
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -59,90 +59,115 @@ groups:
         max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
         and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
       ) / 3600000
-      * on (slurm_job) group_left (account) (
-        topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+      * on (cluster, slurm_job) group_left (account) (
+        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: team:gpu_used_hours:1m
     expr: |-
-      sum by (namespace, account, user) (
+      sum by (cluster, namespace, account, user) (
         last_over_time(workload:gpu_busy_hours:1m[30s]) <= last_over_time(workload:gpu_held_hours:1m[30s])
         or last_over_time(workload:gpu_held_hours:1m[30s]) < last_over_time(workload:gpu_busy_hours:1m[30s])
       )
   - record: team:gpu_held_hours:1m
-    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_held_hours:1m[30s]))
+    expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_held_hours:1m[30s]))
   - record: team:gpu_busy_hours:1m
-    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
+    expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
   - record: team:gpu_idle_hours:1m
-    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
+    expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
   - record: team:gpu_kwh:1m
-    expr: sum by (namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
+    expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
   - record: cluster:gpu_busy_hours:1m
     expr: |-
-      sum(
+      sum by (cluster) (
         (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)) >= 0)
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
         or
         (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
          < max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)))
       ) / 3600
   - record: cluster:gpu_kwh:1m
     expr: |-
-      sum(
+      sum by (cluster) (
         (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)) >= 0)
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
         or
         (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
          < max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)))
       ) / 3600000
   - record: cluster:gpu_unattributed_busy_hours:1m
     expr: |-
-      sum(
+      sum by (cluster) (
         (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)) >= 0)
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
         or
         (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
          < max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)))
       ) / 3600
   - record: cluster:gpu_unattributed_kwh:1m
     expr: |-
-      sum(
+      sum by (cluster) (
         (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
          - max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)) >= 0)
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
          == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
         or
         max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
-        and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+        and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
         or
         (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
          < max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)))
       ) / 3600000
   - record: workload:gpu_busy_per_held:ratio5m
     expr: |-
-      sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
-      / sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
-      and on (namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
+      sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
+      / sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
+      and on (cluster, namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
   - record: workload:gpu_busy_per_held_capped:ratio5m
     expr: clamp_max(workload:gpu_busy_per_held:ratio5m, 1)
   - record: idler:gpu_idle_hours:1m
-    expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
-      < 0.05
+    expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (cluster, namespace, pod, slurm_job,
+      user) workload:gpu_busy_per_held:ratio5m < 0.05
+  - record: controller:gpu_held_hours:1m
+    expr: |-
+      sum by (cluster, namespace, controller_kind, controller) (
+        last_over_time(workload:gpu_held_hours:1m[30s])
+        * on (cluster, namespace, pod) group_left (controller_kind, controller)
+        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+      )
+  - record: controller:gpu_idle_hours:1m
+    expr: |-
+      sum by (cluster, namespace, controller_kind, controller) (
+        last_over_time(workload:gpu_idle_hours:1m[30s])
+        * on (cluster, namespace, pod) group_left (controller_kind, controller)
+        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+      )
+  - record: model:gpu_held_hours:1m
+    expr: |-
+      sum by (cluster, namespace, account, model) (
+        (max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
+         - max without (gpu) (last_over_time(gpu_usage_held_seconds_total[600s] offset 90s)) >= 0)
+        and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s))
+         == max without (gpu) (last_over_time(gpu_usage_start_time_seconds[600s] offset 90s)))
+        or
+        max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
+        and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s)) > time() - 600)
+      ) / 3600
 - name: gpu-exporter.usage-hourly
   interval: 3600s
   rules:
@@ -174,41 +199,52 @@ groups:
     expr: sum_over_time(cluster:gpu_unattributed_kwh:1m[3600s] offset 60s)
   - record: idler:gpu_idle_hours:1h
     expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
+  - record: controller:gpu_held_hours:1h
+    expr: sum_over_time(controller:gpu_held_hours:1m[3600s] offset 60s)
+  - record: controller:gpu_idle_hours:1h
+    expr: sum_over_time(controller:gpu_idle_hours:1m[3600s] offset 60s)
+  - record: model:gpu_held_hours:1h
+    expr: sum_over_time(model:gpu_held_hours:1m[3600s] offset 60s)
 - name: gpu-exporter.fleet
   interval: 60s
   rules:
   - record: instance:gpu_up:count
-    expr: count by (instance) (gpu_up)
+    expr: count by (cluster, instance) (gpu_up)
   - record: instance:gpu_nvlink_up:sum
-    expr: sum by (instance) (gpu_nvlink_up)
+    expr: sum by (cluster, instance) (gpu_nvlink_up)
   - record: cluster:gpu_up:sum
-    expr: sum(gpu_up)
+    expr: sum by (cluster) (gpu_up)
   - record: cluster:gpu_up:count
-    expr: count(gpu_up)
+    expr: count by (cluster) (gpu_up)
   - record: cluster:gpu_utilization_ratio:avg
-    expr: avg(gpu_utilization_ratio)
+    expr: avg by (cluster) (gpu_utilization_ratio)
   - record: cluster:gpu_power_watts:sum
-    expr: sum(gpu_power_watts)
+    expr: sum by (cluster) (gpu_power_watts)
   - record: member:gpu_job:info
     expr: |-
-      group by (instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
-        label_join((gpu_workload_processes > 0) * on (instance, namespace, pod) group_left (controller)
-          group by (instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
+      group by (cluster, instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
+        label_join((gpu_workload_processes > 0) * on (cluster, instance, namespace, pod) group_left (controller)
+          group by (cluster, instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
         or label_replace(gpu_workload_processes{slurm_job!=""} > 0,
           "gpu_job", "job $1", "slurm_job", "(.+)")
       )
   - record: member:gpu_clock_hertz:busy
     expr: |-
       member:gpu_job:info
-      * on (instance, uuid) group_left (model) (
-        max by (instance, uuid) (gpu_clock_hertz{clock="graphics"}
-          and on (instance, uuid) gpu_utilization_ratio > 0.5)
-        * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, gpu_info)
+      * on (cluster, instance, uuid) group_left (model) (
+        max by (cluster, instance, uuid) (gpu_clock_hertz{clock="graphics"}
+          and on (cluster, instance, uuid) gpu_utilization_ratio > 0.5)
+        * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, gpu_info)
       )
   - record: member:gpu_clock_per_median:ratio
     expr: |-
       member:gpu_clock_hertz:busy
-      / on (gpu_job, model) group_left () (
-        quantile by (gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
-        and count by (gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
+      / on (cluster, gpu_job, model) group_left () (
+        quantile by (cluster, gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
+        and count by (cluster, gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
       )
+  - record: slurm_job:gpu_held_hours:top
+    expr: topk by (cluster) (25, sum by (cluster, slurm_job) (gpu_workload_held_seconds_total{slurm_job!=""}))
+      / 3600
+  - record: controller:gpu_held_hours:top
+    expr: topk by (cluster, namespace) (25, sum_over_time(controller:gpu_held_hours:1m[1800s]))

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exporter.backends.base import Backend, Request
-from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity, SlurmJob
+from exporter.model.ownership import Allocation, Owner, Ownership, Pod, ProcessIdentity, SlurmJob
 from exporter.model.readings import Accounting, Fields, Identity, RunningProcess
 
 _GPUS = 8
@@ -121,6 +121,7 @@ class Simulated(Backend):
             pci_bus_id=f"0000:{_BUSES[index]:02x}:00.0",
             driver_version="simulated",
             vbios_version="simulated",
+            cuda_version="13.0",
         )
 
     def read(self, index: int) -> Fields:
@@ -163,9 +164,16 @@ class Simulated(Backend):
                 for job in self._jobs
                 if job.owner.slurm_job
             ),
+            pods={job.owner.tenant: _pod(job) for job in self._jobs if job.owner.pod},
             kubelet_asked=now,
             job_dir_asked=now,
         )
+
+
+def _pod(job: _Job) -> Pod:
+    name, pod = job.slot.name, job.owner.pod
+    controller = ("Deployment", name) if name in ("infer", "embed") else ("Job", pod)
+    return Pod(job.team, pod, f"simulated-{pod}", *controller)
 
 
 def _record(job: _Job, gpu: int, ended: bool) -> Accounting:
@@ -189,6 +197,7 @@ def _board(index: int, load: float) -> Fields:
         memory_total_bytes=_TOTAL,
         temperature_celsius={"gpu": heat, "memory": heat + 5},
         temperature_limit_celsius={"gpu": {"slowdown": 89, "shutdown": 95}},
+        temperature_margin_celsius=87 - heat,
         power_watts=power,
         power_limit_watts=_LIMIT_WATTS,
         clock_hertz={"graphics": clock, "sm": clock, "memory": 2619e6, "video": 1545e6},
@@ -201,12 +210,22 @@ def _board(index: int, load: float) -> Fields:
         remapped_rows=healthy,
         row_remap_pending=False,
         row_remap_failed=False,
+        remap_banks={"low": 0, "none": 0},
+        sram_threshold_exceeded=False,
+        memory_unrepairable=False,
+        repair_pending=False,
         reset_required=False,
+        recovery_action={"none": True},
+        fabric_state={"completed": True},
+        fabric_healthy=True,
         pcie_link_generation=5,
         pcie_link_max_generation=5,
         pcie_link_width=16,
         pcie_link_max_width=16,
         pcie_replays=0,
+        pcie_errors={"corrected": 0, "nonfatal": 0, "fatal": 0},
+        pcie_bytes_per_second={"transmit": load * 2e8, "receive": load * 9e8},
+        nvlink_bytes_per_second=dict.fromkeys(("transmit", "receive"), load * 4e10 * (index < 4)),
         nvlink_up={str(link): True for link in range(18)},
         nvlink_errors={str(link): {"replay": 0, "recovery": 0, "crc": 0} for link in range(18)},
         graphics_active_ratio=load,
@@ -214,5 +233,6 @@ def _board(index: int, load: float) -> Fields:
         sm_occupancy_ratio=round(load * 0.35, 3),
         tensor_active_ratio=round(load * 0.55, 3),
         memory_bandwidth_ratio=round(load * 0.4, 3),
+        pipe_active_ratio={"fp16": round(load * 0.1, 3), "fp32": round(load * 0.2, 3), "fp64": 0},
         watches_xids=True,
     )

@@ -48,10 +48,9 @@ class NodeCondition:
         if self._written is None and health.status is None and now < self._started + _START_SECONDS:
             return
         has_changed = not _condition(health).items() <= (self._written or {}).items()
-        if (has_changed or now >= self._heartbeat_due) and now >= self._retry_at:
-            self._retry_at = now + (
-                self._backoff.failed(now) if self.feed.source.up is False else 0
-            )
+        has_failed = self.feed.source.up is False
+        if (has_changed or has_failed or now >= self._heartbeat_due) and now >= self._retry_at:
+            self._retry_at = now + (self._backoff.failed(now) if has_failed else 0)
             self.feed.refresh(0)
 
     def _patch(self, patch: object) -> dict[str, Any]:

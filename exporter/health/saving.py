@@ -38,7 +38,7 @@ class Saver:
         is_behind = not self._has_loaded or (
             self._folder and self._saved != self._books.verdict_revision
         )
-        if is_behind and now >= self._retry_at:
+        if (is_behind or self.feed.source.up is False) and now >= self._retry_at:
             self._retry_at = now + _RETRY_SECONDS * (self.feed.source.up is False)
             self.feed.refresh(0)
         self.feed.watch()

@@ -11,6 +11,7 @@ from exporter.model.readings import Reading
 
 _WINDOW_SECONDS = 60.0
 _CALM_SECONDS = 10.0
+_NARROW_SECONDS = 6.0
 _BUSY = 0.3
 _MOST_RETIRED_PAGES = 60
 _WORST_BIT_ERROR_RATIO = 1e-12
@@ -76,7 +77,7 @@ class Signs:
         self.present: set[str] = set()
         self._rates = {name: _Rate() for name in (*_LINK_LIMITS, "ecc", "replays", "fatal")}
         self._brake, self._heat, self._slowdown = _Lasting(2), _Lasting(5), _Lasting(15)
-        self._narrow = _Lasting(6, calm=0)
+        self._narrow = _Lasting(_NARROW_SECONDS, calm=0)
         self._link_errors: tuple[object, dict[str, int]] = None, {}
 
     def read(
@@ -96,6 +97,10 @@ class Signs:
         self.present = {n for n in self.present if found.get(n) is None} | {
             n for n, on in found.items() if on
         }
+
+    def forget_links(self) -> None:
+        self.present -= {"link_down", "pcie_downgraded"}
+        self._narrow = _Lasting(_NARROW_SECONDS, calm=0)
 
     def _memory(self, r: Reading) -> dict[str, object]:
         retired = r.retired_pages  # AMD, which gives no cause, has its own limit in the driver

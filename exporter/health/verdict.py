@@ -111,7 +111,8 @@ class Verdict:
         """End a GPU's latches, and take its links as they are now. Without one, end the node's."""
         if gpu is None:
             return self.latches.end(lambda x: not any(is_on(x, each) for each in known))
-        self._signs.pop(gpu.uuid, None)
+        if signs := self._signs.get(gpu.uuid):
+            signs.forget_links()
         self.latches.memory.best.pop(gpu.uuid, None)
         self.latches.revision += 1
         return self.latches.end(lambda latch: is_on(latch, gpu))

@@ -47,7 +47,7 @@ def test_every_version(host):
         assert scrape.get("gpu_video_utilization_ratio", gpu=index) == 0.3
         link = [scrape.get(f"gpu_pcie_link_{name}", gpu=index) for name in ("generation", "width")]
         assert link == [4, 4]
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()
 
 
 def test_throttled_time_is_the_firmwares_share_of_cycles(host):
@@ -227,8 +227,9 @@ def test_captures_of_real_cards(host, name, link, sensors, watts):
     assert scrape.total("gpu_throttled") == 0 and bool(scrape.all("gpu_throttled")) == (
         name == "rx9070"
     )
+    assert scrape.get("gpu_health_status") == 0
     gtt = host.sysfs / "class/drm/card1/device/mem_info_gtt_used"
     assert scrape.get("gpu_memory_gtt_used_bytes") == (
         int(gtt.read_text()) if gtt.exists() else None
     )
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()

@@ -123,6 +123,7 @@ def test_a_card_that_hangs_or_stops_answering_is_down_alone(host):
 def test_the_capture_of_a_real_sysfs(host):
     shutil.copytree(captures("amdgpu-sysfs") / "class", host.sysfs / "class")
     scrape = host.serve(backend="auto").scrape()
+    assert scrape.get("gpu_health_status") == 0
     info = scrape.labels("gpu_info")
     assert (info["uuid"], info["pci_bus_id"], info["vbios_version"]) == (
         "GPU-0123456789abcdef",

@@ -62,7 +62,7 @@ def test_a_read_that_hangs_costs_only_the_clients(host):
     with open(path, "w"):
         card.draw(11, client=1, gfx=5)
     daemon.until(lambda s: s.get("gpu_processes") == 2)
-    assert len(daemon.lines("level=warning")) == 1
+    assert len(daemon.complaints()) == 1
 
 
 def test_a_poll_does_not_look_at_every_process(host):

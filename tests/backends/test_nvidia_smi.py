@@ -238,4 +238,5 @@ def test_captures_of_real_cards(host, card, state):
         pid: int(size) * MIB for pid, size in listed
     }
     assert bool(listed) == (state == "load")
+    assert scrape.get("gpu_health_status") == 0
     assert not daemon.lines("level=warning")

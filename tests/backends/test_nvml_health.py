@@ -57,7 +57,7 @@ def test_health_and_links(host, driver):
     assert seconds["hw_thermal"] == {575: 0.75, 595: 0.5}.get(driver, 0)
     assert scrape.get("gpu_reset_required") == (None if driver < 575 else 1)
     assert node.calls("nvmlDeviceGetPcieThroughput") == 0
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()
 
 
 @every_driver
@@ -156,7 +156,7 @@ def test_profiling_is_there_from_hopper_on(host):
     for name, ratio in expected.items():
         assert scrape.by("gpu", f"gpu_{name}_ratio") == {"0": ratio}
     assert scrape.by("pipe", "gpu_pipe_active_ratio") == {"fp64": 0.01, "fp32": 0.02, "fp16": 0.03}
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()
 
 
 @every_driver
@@ -188,7 +188,7 @@ def test_mig_instances_are_found_again_when_the_layout_changes(host, driver):
     assert not scrape.all("gpu_utilization_ratio") and not scrape.all(
         "gpu_process_utilization_ratio"
     )
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()
 
     gpu.end(10), gpu.end(11)
     gpu.partition(Mig(1, 7, generation=1))  # the same handle and id, but another instance

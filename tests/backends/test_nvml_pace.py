@@ -39,4 +39,4 @@ def test_what_is_read_less_often_still_shows_at_once_where_it_matters(host):
     assert scrape.get("gpu_throttled", gpu=0, reason="power_brake") == 1
     assert scrape.get("gpu_mig_info") == 1
     assert daemon.after_polls(3).get("gpu_temperature_celsius", gpu=0, sensor="gpu") == 50
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()

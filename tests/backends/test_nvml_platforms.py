@@ -52,7 +52,7 @@ def test_a_gb200(host):
         ("kind", "c2c_errors_total"): {"crc": 10, "replay": 12},
     }
     assert {key: scrape.by(key[0], f"gpu_{key[1]}") for key in labelled} == labelled
-    assert not daemon.lines("level=warning")
+    assert not daemon.complaints()
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -212,6 +212,7 @@ def test_json_captures(host, name, model, uuid, generation):
     scrape = serve(host, json=document).scrape()
     cards = {key[4:]: card for key, card in document.items() if key != "system"}
     assert scrape.by("gpu", "gpu_up") == dict.fromkeys(cards, 1)
+    assert scrape.by("gpu", "gpu_health_status") == dict.fromkeys(cards, 0)
     for index, card in cards.items():
         for key, metric, labels, factor in KEYS:
             digits = re.search(r"[\d.]+", card.get(key, ""))
@@ -255,5 +256,5 @@ def test_table_captures(host, name, vendor, sensor, expected):
         )
         for index in scrape.by("gpu", "gpu_info", vendor=vendor)
     ]
-    assert found == expected
+    assert found == expected and scrape.get("gpu_health_node_status") == 0
     assert not scrape.all("gpu_fan_speed_ratio")  # the tool prints 0% where there is no fan

@@ -29,5 +29,5 @@ def test_xids_are_absent_and_no_gpu_is_blamed(host, fault, reason, at_start):
         node.gpus[2].xid(79)
         watch.until(lambda s: s.by("gpu", LAST_XID) == {"0": 0, "1": 0, "2": 79, "3": 0})
     assert {scrape.total("gpu_up") for scrape in watch.scrapes} == {4}
-    (line,) = daemon.lines("level=warning")
+    (line,) = daemon.complaints()
     assert "XIDs are not seen" in line

@@ -59,6 +59,16 @@ int open64(const char *path, int flags, ...) {
     return error ? (errno = error, -1) : openat(AT_FDCWD, path, flags, mode);
 }
 
+ssize_t read(int fd, void *out, size_t room) {
+    static __typeof__(&read) real;
+    char link[32], path[224] = "";
+    if (!real) real = REAL(read);
+    if (!rule_for("has read rule", "")) return real(fd, out, room);
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    int error = readlinkat(AT_FDCWD, link, path, sizeof path - 1) > 0 ? strike("read", path) : 0;
+    return error ? (errno = error, -1) : real(fd, out, room);
+}
+
 int getpwuid_r(uid_t uid, struct passwd *entry, char *text, size_t room, struct passwd **found) {
     char subject[16];
     snprintf(subject, sizeof subject, "%u.", uid);

@@ -27,6 +27,10 @@ class Libc:
     def fail_files(self, prefix, fault):
         self._set("file", str(prefix), fault)
 
+    def fail_reads(self, prefix, fault):
+        self._set("has read rule", "", 1)
+        self._set("read", str(prefix), fault)
+
     def fail_user(self, uid, fault):
         self._set("user", f"{uid}.", fault)
 

@@ -62,6 +62,10 @@ class Daemon:
     def lines(self, *words):
         return [line for line in self.log.splitlines() if all(word in line for word in words)]
 
+    def complaints(self):
+        """The warnings about its own work, without the verdict's."""
+        return [line for line in self.lines("level=warning") if "To do:" not in line]
+
     def request(self, path, method="GET", headers=None, context=None, timeout=10):
         if context:
             connection = http.client.HTTPSConnection(

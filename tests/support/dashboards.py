@@ -2,17 +2,62 @@
 
 import json
 import re
+import time
 
 from tests.support.needs import ROOT
+
+NAMES = ("fleet", "node", "job", "usage")
 
 
 def load(name):
     return json.loads((ROOT / f"deploy/grafana/dashboards/{name}.json").read_text())
 
 
-def queries(name, **variables):
-    """Yield each panel's title, each of its queries, and whether that is an instant one."""
-    for panel in load(name)["panels"]:
+class Dashboard:
+    """Opened on a Prometheus. A variable that is not chosen has its default."""
+
+    def __init__(self, name, server, seconds=3600, step=5, **chosen):
+        self.panels, self._server = load(name)["panels"], server
+        self._seconds, self._step = seconds, step
+        self.values = {"__range": f"{seconds}s", "__interval": f"{step}s"}
+        self.values["__rate_interval"] = f"{max(step, 60)}s"
+        self.options, self.seconds_to_open = {}, {}
+        for variable in load(name)["templating"]["list"][1:]:
+            key, began = variable["name"], time.perf_counter()
+            options = self.options[key] = self._options(variable)
+            self.seconds_to_open[key] = time.perf_counter() - began
+            if variable.get("includeAll"):
+                escaped = (re.sub(r"[.+*?()|\[\]{}^$]", r"\\\\\g<0>", each) for each in options)
+                default = variable.get("allValue") or f"({'|'.join(escaped)})"
+            else:
+                default = options[0] if options else ""
+            self.values[key] = chosen.get(key, default)
+
+    def _options(self, variable):
+        query = self._filled(variable["query"])
+        if variable["type"] == "custom":
+            return query.split(",")
+        if found := re.fullmatch(r"label_values\((.*), (\w+)\)", query):
+            window = {"match[]": found[1], "start": time.time() - self._seconds}
+            return self._server.api(f"label/{found[2]}/values", **window)
+        rows = self._server.query(query.removeprefix("query_result"))
+        texts = (", ".join(f'{k}="{v}"' for k, v in labels.items()) for labels, _ in rows)
+        return [re.search(variable["regex"].strip("/"), text)[1] for text in texts]
+
+    def _filled(self, text):
+        return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda m: self.values[m[1] or m[2]], text)
+
+    def panel(self, title):
+        return next(panel for panel in self.panels if panel["title"] == title)
+
+    def results(self, panel):
+        """Prometheus's answer to each of its queries, by refId."""
+        now, found = time.time(), {}
         for target in panel["targets"]:
-            expr = re.sub(r"\$\{?(\w+)(?:\}(?=\[|\{))?", lambda m: variables[m[1]], target["expr"])
-            yield panel["title"], expr, bool(target.get("instant"))
+            over = {"start": now - self._seconds, "end": now, "step": self._step}
+            path, over = (
+                ("query", {"time": now}) if target.get("instant") else ("query_range", over)
+            )
+            answer = self._server.api(path, query=self._filled(target["expr"]), **over)
+            found[target["refId"]] = answer["result"]
+        return found

@@ -49,8 +49,8 @@ spec:
       expr: |-
         gpu_health_problem{reason=~"gpu_lost|gpu_unresponsive"}
         or (
-        (gpu_up == 0 unless on (instance, uuid) (gpu_info and on (instance, backend) gpu_exporter_backend_up == 0))
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        (gpu_up == 0 unless on (cluster, instance, uuid) (gpu_info and on (cluster, instance, backend) gpu_exporter_backend_up == 0))
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 1m
       labels:
@@ -61,15 +61,15 @@ spec:
         runbook_url: docs/runbook.md#gpumissing
         summary: '{{ $labels.instance }} has fewer GPUs than it should.'
       expr: |-
-        group by (instance) (
+        group by (cluster, instance) (
           gpu_health_problem{reason=~"gpu_missing|gpu_not_listed"}
           or instance:gpu_up:count < max_over_time(instance:gpu_up:count[1d])
-          or ((gpu_pci_devices > on (instance, vendor) count by (instance, vendor) (gpu_info)
-               or (gpu_pci_devices and on (instance) gpu_exporter_backend_up == 1
-                   unless on (instance) gpu_up))
-              unless on (instance) gpu_health_node_status)
+          or ((gpu_pci_devices > on (cluster, instance, vendor) count by (cluster, instance, vendor) (gpu_info)
+               or (gpu_pci_devices and on (cluster, instance) gpu_exporter_backend_up == 1
+                   unless on (cluster, instance) gpu_up))
+              unless on (cluster, instance) gpu_health_node_status)
         )
-        unless on (instance) gpu_exporter_driver_released == 1
+        unless on (cluster, instance) gpu_exporter_driver_released == 1
       for: 10m
       labels:
         severity: critical
@@ -107,7 +107,7 @@ spec:
         label_replace(gpu_health_problem{reason=~"xid_.+"}, "xid", "$1", "reason", "xid_(.+)")
         or (
         (time() - gpu_xid_last_timestamp_seconds{xid=~"46|48|54|62|64|74|79|95|110|119|120|136|140|143|151|155|156|158"} < 900)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 0m
       labels:
@@ -132,7 +132,7 @@ spec:
         gpu_health_problem{reason=~"uncorrected_ecc"}
         or (
         (gpu_ecc_errors_total{kind="uncorrected"} > 0)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 0m
       labels:
@@ -157,7 +157,7 @@ spec:
         gpu_health_problem{reason=~"row_remap_failed"}
         or (
         (gpu_row_remap_failed == 1)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 0m
       labels:
@@ -182,7 +182,7 @@ spec:
         gpu_health_problem{reason=~"memory_repair_pending"}
         or (
         (gpu_row_remap_pending == 1 or gpu_page_retirement_pending == 1)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 5m
       labels:
@@ -208,7 +208,7 @@ spec:
         gpu_health_problem{reason=~"reset_required|reboot_required"}
         or (
         (gpu_reset_required == 1)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 1m
       labels:
@@ -232,8 +232,8 @@ spec:
       expr: |-
         gpu_health_problem{reason=~"too_hot"}
         or (
-        (max by (instance, gpu, uuid) (rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        (max by (cluster, instance, gpu, uuid) (rate(gpu_throttled_seconds_total{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 10m
       labels:
@@ -258,7 +258,7 @@ spec:
         gpu_health_problem{reason=~"pcie_downgraded"}
         or (
         ((gpu_pcie_link_width < gpu_pcie_link_max_width or gpu_pcie_link_generation < gpu_pcie_link_max_generation) and rate(gpu_busy_seconds_total[5m]) > 0.5)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 15m
       labels:
@@ -282,8 +282,8 @@ spec:
       expr: |-
         gpu_health_problem{reason=~"link_down"}
         or (
-        (count by (instance, gpu, uuid) (gpu_nvlink_up == 0) and on (instance) (instance:gpu_nvlink_up:sum < max_over_time(instance:gpu_nvlink_up:sum[1d])) unless on (instance, uuid) gpu_mode_enabled{mode="mig"} == 1)
-        unless on (instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
+        (count by (cluster, instance, gpu, uuid) (gpu_nvlink_up == 0) and on (cluster, instance) (instance:gpu_nvlink_up:sum < max_over_time(instance:gpu_nvlink_up:sum[1d])) unless on (cluster, instance, uuid) gpu_mode_enabled{mode="mig"} == 1)
+        unless on (cluster, instance) (gpu_health_node_status or gpu_exporter_driver_released == 1)
         )
       for: 5m
       labels:
@@ -353,7 +353,7 @@ spec:
       expr: |-
         gpu_exporter_owner_source_up == 0
         unless (gpu_exporter_owner_source_up{source=~"kubelet|pod_logs"}
-          unless on (instance, source) gpu_exporter_errors_total
+          unless on (cluster, instance, source) gpu_exporter_errors_total
           unless max_over_time(gpu_exporter_owner_source_up[1d]) == 1)
       for: 15m
       labels:
@@ -367,21 +367,6 @@ spec:
       for: 5m
       labels:
         severity: warning
-    - alert: GpuHeldIdle
-      annotations:
-        runbook: docs/runbook.md#gpuheldidle
-        runbook_url: docs/runbook.md#gpuheldidle
-        summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }}
-          has held GPUs under 5% busy for three hours.'
-      expr: |-
-        sum_over_time(workload:gpu_busy_hours:1m[3h])
-        / sum_over_time(workload:gpu_held_hours:1m[3h]) < 0.05
-        and workload:gpu_held_hours:1m > 0
-        and workload:gpu_held_hours:1m offset 3h > 0
-        unless workload:gpu_held_hours:1m{pod="", slurm_job=""}
-      for: 0m
-      labels:
-        severity: info
     - alert: GpuUsedWithoutAllocation
       annotations:
         runbook: docs/runbook.md#gpuusedwithoutallocation
@@ -392,11 +377,29 @@ spec:
       for: 10m
       labels:
         severity: warning
+  - interval: 240s
+    name: gpu-exporter.idle-alerts
+    rules:
+    - alert: GpuHeldIdle
+      annotations:
+        runbook: docs/runbook.md#gpuheldidle
+        runbook_url: docs/runbook.md#gpuheldidle
+        summary: '{{ $labels.namespace }}/{{ $labels.pod }}{{ $labels.slurm_job }} {{ $labels.user }}
+          has held GPUs for three hours, {{ $value | humanizePercentage }} busy.'
+      expr: |-
+        sum_over_time(workload:gpu_busy_hours:1m[3h])
+        / sum_over_time(workload:gpu_held_hours:1m[3h]) < 0.05
+        and workload:gpu_held_hours:1m > 0
+        and workload:gpu_held_hours:1m offset 3h > 0
+        unless workload:gpu_held_hours:1m{pod="", slurm_job=""}
+      for: 0m
+      labels:
+        severity: info
   - interval: 60s
     name: gpu-exporter.usage
     rules:
     - expr: |-
-        sum by (namespace, pod, slurm_job, user) (
+        sum by (cluster, namespace, pod, slurm_job, user) (
           (max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s)) >= 0)
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -405,13 +408,13 @@ spec:
           max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
         ) / 3600
-        * on (slurm_job) group_left (account) (
-          topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-          or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        * on (cluster, slurm_job) group_left (account) (
+          topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+          or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
         )
       record: workload:gpu_held_hours:1m
     - expr: |-
-        sum by (namespace, pod, slurm_job, user) (
+        sum by (cluster, namespace, pod, slurm_job, user) (
           (max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s)) >= 0)
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -420,13 +423,13 @@ spec:
           max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
         ) / 3600
-        * on (slurm_job) group_left (account) (
-          topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-          or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        * on (cluster, slurm_job) group_left (account) (
+          topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+          or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
         )
       record: workload:gpu_busy_hours:1m
     - expr: |-
-        sum by (namespace, pod, slurm_job, user) (
+        sum by (cluster, namespace, pod, slurm_job, user) (
           (max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s)) >= 0)
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -435,13 +438,13 @@ spec:
           max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
         ) / 3600
-        * on (slurm_job) group_left (account) (
-          topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-          or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        * on (cluster, slurm_job) group_left (account) (
+          topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+          or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
         )
       record: workload:gpu_idle_hours:1m
     - expr: |-
-        sum by (namespace, pod, slurm_job, user) (
+        sum by (cluster, namespace, pod, slurm_job, user) (
           (max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s)) >= 0)
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
@@ -450,91 +453,116 @@ spec:
           max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
           and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
         ) / 3600000
-        * on (slurm_job) group_left (account) (
-          topk by (slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-          or on (slurm_job) group by (slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        * on (cluster, slurm_job) group_left (account) (
+          topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+          or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
         )
       record: workload:gpu_kwh:1m
     - expr: |-
-        sum by (namespace, account, user) (
+        sum by (cluster, namespace, account, user) (
           last_over_time(workload:gpu_busy_hours:1m[30s]) <= last_over_time(workload:gpu_held_hours:1m[30s])
           or last_over_time(workload:gpu_held_hours:1m[30s]) < last_over_time(workload:gpu_busy_hours:1m[30s])
         )
       record: team:gpu_used_hours:1m
-    - expr: sum by (namespace, account, user) (last_over_time(workload:gpu_held_hours:1m[30s]))
+    - expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_held_hours:1m[30s]))
       record: team:gpu_held_hours:1m
-    - expr: sum by (namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
+    - expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
       record: team:gpu_busy_hours:1m
-    - expr: sum by (namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
+    - expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
       record: team:gpu_idle_hours:1m
-    - expr: sum by (namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
+    - expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
       record: team:gpu_kwh:1m
     - expr: |-
-        sum(
+        sum by (cluster) (
           (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)) >= 0)
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
            == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
           or
           max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
           or
           (max without (gpu) (last_over_time(gpu_busy_seconds_total[60s] offset 30s))
            < max without (gpu) (last_over_time(gpu_busy_seconds_total[600s] offset 90s)))
         ) / 3600
       record: cluster:gpu_busy_hours:1m
     - expr: |-
-        sum(
+        sum by (cluster) (
           (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)) >= 0)
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
            == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
           or
           max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
           or
           (max without (gpu) (last_over_time(gpu_energy_joules_total[60s] offset 30s))
            < max without (gpu) (last_over_time(gpu_energy_joules_total[600s] offset 90s)))
         ) / 3600000
       record: cluster:gpu_kwh:1m
     - expr: |-
-        sum(
+        sum by (cluster) (
           (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)) >= 0)
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
            == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
           or
           max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
           or
           (max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[60s] offset 30s))
            < max without (gpu) (last_over_time(gpu_unattributed_busy_seconds_total[600s] offset 90s)))
         ) / 3600
       record: cluster:gpu_unattributed_busy_hours:1m
     - expr: |-
-        sum(
+        sum by (cluster) (
           (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
            - max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)) >= 0)
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s))
            == max without (gpu) (last_over_time(process_start_time_seconds[600s] offset 90s)))
           or
           max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
-          and on (job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
+          and on (cluster, job, instance) (max without (gpu) (last_over_time(process_start_time_seconds[60s] offset 30s)) > time() - 600)
           or
           (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
            < max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)))
         ) / 3600000
       record: cluster:gpu_unattributed_kwh:1m
     - expr: |-
-        sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
-        / sum by (namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
-        and on (namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
+        sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
+        / sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
+        and on (cluster, namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
       record: workload:gpu_busy_per_held:ratio5m
     - expr: clamp_max(workload:gpu_busy_per_held:ratio5m, 1)
       record: workload:gpu_busy_per_held_capped:ratio5m
-    - expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (namespace, pod, slurm_job, user) workload:gpu_busy_per_held:ratio5m
-        < 0.05
+    - expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (cluster, namespace, pod, slurm_job,
+        user) workload:gpu_busy_per_held:ratio5m < 0.05
       record: idler:gpu_idle_hours:1m
+    - expr: |-
+        sum by (cluster, namespace, controller_kind, controller) (
+          last_over_time(workload:gpu_held_hours:1m[30s])
+          * on (cluster, namespace, pod) group_left (controller_kind, controller)
+          topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+        )
+      record: controller:gpu_held_hours:1m
+    - expr: |-
+        sum by (cluster, namespace, controller_kind, controller) (
+          last_over_time(workload:gpu_idle_hours:1m[30s])
+          * on (cluster, namespace, pod) group_left (controller_kind, controller)
+          topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+        )
+      record: controller:gpu_idle_hours:1m
+    - expr: |-
+        sum by (cluster, namespace, account, model) (
+          (max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
+           - max without (gpu) (last_over_time(gpu_usage_held_seconds_total[600s] offset 90s)) >= 0)
+          and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_usage_start_time_seconds[600s] offset 90s)))
+          or
+          max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
+          and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) / 3600
+      record: model:gpu_held_hours:1m
   - interval: 3600s
     name: gpu-exporter.usage-hourly
     rules:
@@ -566,44 +594,55 @@ spec:
       record: cluster:gpu_unattributed_kwh:1h
     - expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
       record: idler:gpu_idle_hours:1h
+    - expr: sum_over_time(controller:gpu_held_hours:1m[3600s] offset 60s)
+      record: controller:gpu_held_hours:1h
+    - expr: sum_over_time(controller:gpu_idle_hours:1m[3600s] offset 60s)
+      record: controller:gpu_idle_hours:1h
+    - expr: sum_over_time(model:gpu_held_hours:1m[3600s] offset 60s)
+      record: model:gpu_held_hours:1h
   - interval: 60s
     name: gpu-exporter.fleet
     rules:
-    - expr: count by (instance) (gpu_up)
+    - expr: count by (cluster, instance) (gpu_up)
       record: instance:gpu_up:count
-    - expr: sum by (instance) (gpu_nvlink_up)
+    - expr: sum by (cluster, instance) (gpu_nvlink_up)
       record: instance:gpu_nvlink_up:sum
-    - expr: sum(gpu_up)
+    - expr: sum by (cluster) (gpu_up)
       record: cluster:gpu_up:sum
-    - expr: count(gpu_up)
+    - expr: count by (cluster) (gpu_up)
       record: cluster:gpu_up:count
-    - expr: avg(gpu_utilization_ratio)
+    - expr: avg by (cluster) (gpu_utilization_ratio)
       record: cluster:gpu_utilization_ratio:avg
-    - expr: sum(gpu_power_watts)
+    - expr: sum by (cluster) (gpu_power_watts)
       record: cluster:gpu_power_watts:sum
     - expr: |-
-        group by (instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
-          label_join((gpu_workload_processes > 0) * on (instance, namespace, pod) group_left (controller)
-            group by (instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
+        group by (cluster, instance, gpu, uuid, namespace, pod, slurm_job, gpu_job) (
+          label_join((gpu_workload_processes > 0) * on (cluster, instance, namespace, pod) group_left (controller)
+            group by (cluster, instance, namespace, pod, controller) (gpu_pod_info{controller!=""}), "gpu_job", "/", "namespace", "controller")
           or label_replace(gpu_workload_processes{slurm_job!=""} > 0,
             "gpu_job", "job $1", "slurm_job", "(.+)")
         )
       record: member:gpu_job:info
     - expr: |-
         member:gpu_job:info
-        * on (instance, uuid) group_left (model) (
-          max by (instance, uuid) (gpu_clock_hertz{clock="graphics"}
-            and on (instance, uuid) gpu_utilization_ratio > 0.5)
-          * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, gpu_info)
+        * on (cluster, instance, uuid) group_left (model) (
+          max by (cluster, instance, uuid) (gpu_clock_hertz{clock="graphics"}
+            and on (cluster, instance, uuid) gpu_utilization_ratio > 0.5)
+          * on (cluster, instance, uuid) group_left (model) topk by (cluster, instance, uuid) (1, gpu_info)
         )
       record: member:gpu_clock_hertz:busy
     - expr: |-
         member:gpu_clock_hertz:busy
-        / on (gpu_job, model) group_left () (
-          quantile by (gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
-          and count by (gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
+        / on (cluster, gpu_job, model) group_left () (
+          quantile by (cluster, gpu_job, model) (0.5, member:gpu_clock_hertz:busy)
+          and count by (cluster, gpu_job, model) (member:gpu_clock_hertz:busy) >= 3
         )
       record: member:gpu_clock_per_median:ratio
+    - expr: topk by (cluster) (25, sum by (cluster, slurm_job) (gpu_workload_held_seconds_total{slurm_job!=""}))
+        / 3600
+      record: slurm_job:gpu_held_hours:top
+    - expr: topk by (cluster, namespace) (25, sum_over_time(controller:gpu_held_hours:1m[1800s]))
+      record: controller:gpu_held_hours:top
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

@@ -9,10 +9,15 @@ from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
+IN_NAMESPACE = 'namespace=~"$namespace"'
+_VERDICTS = {"0": {"text": "healthy"}, "1": {"text": "degraded"}, "2": {"text": "failed"}}
+VERDICT = [{"type": "value", "options": _VERDICTS}]
+"""Stands in for a column's unit."""
+_CLUSTER = 'cluster=~"$cluster"'
 _TAG = "gpu-exporter"
 _NODE_URL = (
     "/d/gpu-node?var-instance=${__value.raw:percentencode}&${datasource:queryparam}"
-    "&${__url_time_range}"
+    "&${cluster:queryparam}&${__url_time_range}"
 )
 
 
@@ -35,6 +40,9 @@ def board(name, description, since, refresh="1m"):
         .with_variable(
             dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
+        .with_variable(
+            several("cluster", "Cluster", "label_values(gpu_exporter_build_info, cluster)")
+        )
     )
 
 
@@ -47,6 +55,27 @@ def choice(name, label, query):
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(models.VariableSort.ALPHABETICAL_ASC)
     )
+
+
+def several(name, label, query, everything=".*"):
+    """With `everything` empty, All stands for the values that the query found."""
+    variable = choice(name, label, query).multi(True).include_all(True)
+    variable.current(models.VariableOption(text="All", value="$__all"))
+    return variable.all_value(everything) if everything else variable
+
+
+def namespaces():
+    query = f"label_values({of('team:gpu_held_hours:1m')}, namespace)"
+    return several("namespace", "Namespace", query)
+
+
+def hidden(name, query):
+    return several(name, name, query, "").hide(models.VariableHide.HIDE_VARIABLE)
+
+
+def of(name, *matchers):
+    """A selector within the chosen clusters."""
+    return f"{name}{{{', '.join((_CLUSTER, *matchers))}}}"
 
 
 def _query(expr, position=0):
@@ -85,17 +114,18 @@ def graph(title, unit, lines, description="", span=8):
     return panel
 
 
-def listing(title, columns, description="", span=12, empty="None"):
+def listing(title, columns, description="", span=12, empty="None", lowest_first=False):
     """`columns` maps each heading to its query and unit. Rows join on their labels."""
     panel = _frame(table.Panel(), title, description, span, 9).no_value(empty)
     names = {}
     for position, (heading, (expr, unit)) in enumerate(columns.items()):
         panel.with_target(_query(expr, position).instant().format(PromQueryFormat.TABLE))
         names["Value" if len(columns) == 1 else f"Value #{chr(ord('A') + position)}"] = heading
-        panel.override_by_name(heading, [models.DynamicConfigValue(id_val="unit", value=unit)])
+        setting = "mappings" if unit is VERDICT else "unit"
+        panel.override_by_name(heading, [models.DynamicConfigValue(id_val=setting, value=unit)])
     to_node = [{"title": "Open this node", "url": _NODE_URL}]
     organise = {"excludeByName": {"Time": True}, "renameByName": names}
-    first = common.TableSortByFieldState().display_name(next(iter(columns))).desc(True)
+    first = common.TableSortByFieldState().display_name(next(iter(columns))).desc(not lowest_first)
     return (
         panel.with_transformation(models.DataTransformerConfig(id_val="merge", options={}))
         .with_transformation(models.DataTransformerConfig(id_val="organize", options=organise))

@@ -1,0 +1,128 @@
+"""GPU-hours, efficiency, energy and cost by owner."""
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.models.dashboard import VariableOption
+
+from generate.dashboards.panels import (
+    IN_NAMESPACE,
+    as_json,
+    board,
+    graph,
+    hidden,
+    listing,
+    namespaces,
+    number,
+    of,
+)
+from generate.recording import WORKLOAD_LABELS
+
+_HOURS = "suffix: h"
+
+
+def _total(name, level="team", by="", *matchers):
+    grouping = f" by ({by}) " if by else ""
+    owned = [] if level == "cluster" else [IN_NAMESPACE]
+    series = of(f"{level}:gpu_{name}:${{rollup}}", *owned, *matchers)
+    return f"sum{grouping}(sum_over_time({series}[$__range]))"
+
+
+def _ranking(title, by, where, level="team"):
+    def total(name):
+        return _total(name, level, by, where)
+
+    top = f"topk(25, {total('held_hours')} > 0)"
+    if level == "controller":
+        rest = {"Idle": (f"{total('idle_hours')} and {top}", _HOURS)}
+    else:
+        used = total("used_hours" if level == "team" else "busy_hours")
+        rest = {
+            "Efficiency": (f"clamp_max({used} / {top}, 1)", "percentunit"),
+            "Energy": (f"{total('kwh')} and {top}", "kwatth"),
+        }
+    return listing(title, {"Held": (top, _HOURS)} | rest, "The top 25, in GPU-hours.", empty="-")
+
+
+def _candidates(label, *matchers):
+    """An empty list would match every series without the label, so it always has one name."""
+    # A job's figure is its total so far, and a controller's that of the last half hour.
+    over = "max_over_time" if label == "slurm_job" else "sum_over_time"
+    leaders = f"{over}({of(f'{label}:gpu_held_hours:top', *matchers)}[$__range])"
+    none = f'label_replace(vector(0), "{label}", "-", "", "")'
+    query = f"query_result(topk(100, sum by ({label}) ({leaders})) or {none})"
+    return hidden(f"{label}s", query).regex(f'/{label}="([^"]+)"/')
+
+
+def _cost():
+    """A model that has no price, or two, has no cost."""
+    prices = of("model:gpu_hour:price")
+    price = f"(max by (cluster, model) ({prices}) and count by (cluster, model) ({prices}) == 1)"
+    held = _total("held_hours", "model", "cluster, namespace, account, model")
+    columns = {
+        "Held": (held, _HOURS),
+        "Cost": (f"{held} * on (cluster, model) group_left () {price}", "none"),
+    }
+    about = "At today's rules.prices of the chart. For a bill, use `gpu-exporter report`."
+    return listing("Cost by team and model", columns, about, empty="-")
+
+
+def document():
+    def gpus(name):
+        return f"sum(avg_over_time({of(f'team:gpu_{name}:1m', IN_NAMESPACE)}[$__interval])) * 60"
+
+    idlers = f"topk(25, {_total('idle_hours', 'idler', WORKLOAD_LABELS)} > 0)"
+    panels = [
+        number("GPU-hours held", _total("held_hours")),
+        number("GPU-hours busy", _total("busy_hours")),
+        number("GPU-hours idle", _total("idle_hours")),
+        number(
+            "Efficiency",
+            f"{_total('used_hours')} / {_total('held_hours')}",
+            "percentunit",
+            description="Busy over held time. Nobody counts as busier than their share.",
+        ),
+        number("Energy", _total("kwh", "cluster"), "kwatth", description="Of all namespaces."),
+        number(
+            "Unattributed energy",
+            _total("unattributed_kwh", "cluster"),
+            "kwatth",
+            description="Mostly that of GPUs which nobody held.",
+        ),
+        _ranking("By namespace", "namespace", 'namespace!=""'),
+        _ranking("By user", "account, user", 'user!=""'),
+        _ranking(
+            "By controller",
+            "namespace, controller_kind, controller",
+            'controller=~"$controllers"',
+            "controller",
+        ),
+        _ranking(
+            "By Slurm job", "slurm_job, account, user", 'slurm_job=~"$slurm_jobs"', "workload"
+        ),
+        _cost(),
+        listing(
+            "Worst idle holders",
+            {"Idle": (idlers, _HOURS)},
+            "The top 25, by idle GPU-hours in stretches of under 5% busy.",
+        ),
+        graph(
+            "GPUs held, busy and idle",
+            "none",
+            {name: gpus(f"{name}_hours") for name in ("held", "busy", "idle")},
+            span=24,
+        ).interval("5m"),
+    ]
+    rollup = (
+        dashboard.CustomVariable("rollup")
+        .label("Roll-up")
+        .description("Take 1h for ranges of over a day. It lags by up to an hour.")
+        .values("1m,1h")
+        .current(VariableOption(text="1m", value="1m"))
+    )
+    builder = (
+        board("Usage", __doc__, "24h", "15m")
+        .with_variable(namespaces())
+        .with_variable(rollup)
+        .with_variable(_candidates("controller", IN_NAMESPACE))
+        .with_variable(_candidates("slurm_job"))
+    )
+    return as_json(builder, panels)
