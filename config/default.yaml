@@ -22,6 +22,8 @@ web:
   listen_address: ":9450"
   # TLS and basic auth, in exporter-toolkit's format.
   config_file: null
+  # Listen on the socket that systemd passes, and not on the address.
+  systemd_socket: false
 
 processes:
   # Export series per process. Workloads do not depend on this.
@@ -75,6 +77,17 @@ metrics:
     host_label: Hostname
     # A dcgm-exporter counters CSV that chooses the DCGM fields.
     collectors_file: null
+    # DCGM field names, in place of a counters file. NAME:label makes one a label.
+    fields: []
+    # Where a GPU has no engine activity, as before Hopper, serve its utilisation under that
+    # name. It is a coarser figure.
+    utilization_as_engine_active: false
+    # Replace the spaces in modelName with dashes.
+    dashes_in_model: false
+    # How far back DCGM_EXP_XID_ERRORS_COUNT looks.
+    xid_window: 5m
+    # How far back DCGM_EXP_CLOCK_EVENTS_COUNT looks.
+    clock_events_window: 5m
     # Put a pod's labels on its DCGM series. Needs kubernetes.pods.
     pod_labels: false
     # Regular expressions that choose those labels. Without any, all.

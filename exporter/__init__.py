@@ -1,16 +1,16 @@
 """GPU readings, and who caused them.
 
-`snapshot()` reads every GPU once and `measure()` samples them while a block runs. Both are
-loaded on first use, so that importing this package costs nothing.
+`snapshot()` reads every GPU once, `measure()` samples them while a block runs, and a `Meter`
+does so for many blocks. All are loaded on first use, so that importing this package costs nothing.
 """
 
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["MeasureError", "Measurement", "Snapshot", "__version__", "measure", "snapshot"]
+__all__ = ["MeasureError", "Measurement", "Meter", "Snapshot", "__version__", "measure", "snapshot"]
 
 if TYPE_CHECKING:
-    from exporter.api import MeasureError, Measurement, Snapshot, measure, snapshot
+    from exporter.api import MeasureError, Measurement, Meter, Snapshot, measure, snapshot
 
 
 def __getattr__(name: str) -> Any:

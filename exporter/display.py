@@ -63,6 +63,27 @@ def owner(who: Process | Workload) -> str:
     return f"container {who.container}" if who.container else who.user or UNKNOWN
 
 
+def span(seconds: float | None) -> str:
+    """A long time, in few characters."""
+    if seconds is None:
+        return UNKNOWN
+    for unit, length, until in (("s", 1, 100), ("m", 60, 6000), ("h", 3600, 48 * 3600)):
+        if seconds < until:
+            return f"{max(seconds, 0) // length:.0f}{unit}"
+    return f"{seconds // 86400:.0f}d"
+
+
+def holding(gpu: Gpu) -> list[Workload]:
+    """Those who were given the GPU, or else those who are on it."""
+    present = [workload for workload in gpu.workloads if workload.active]
+    return [workload for workload in present if workload.allocated] or present
+
+
+def holders(gpu: Gpu) -> str:
+    names = list(dict.fromkeys(map(owner, holding(gpu))))
+    return f"{names[0]} +{len(names) - 1}" if len(names) > 1 else names[0] if names else UNKNOWN
+
+
 def faults(snapshot: Snapshot) -> list[str]:
     """Each failed backend and GPU, with its cause."""
     found = [f"{status.name}: {status.error}" for status in snapshot.backends if status.error]

@@ -43,3 +43,12 @@ def list_folder(path: str) -> list[str]:
         return os.listdir(path)
     except OSError:
         return []
+
+
+def boot_time(procfs: str) -> int | None:
+    """On the wall clock."""
+    try:
+        with open(f"{procfs}/stat", "rb") as file:
+            return next((int(line[6:]) for line in file if line.startswith(b"btime ")), None)
+    except (OSError, ValueError):
+        return None

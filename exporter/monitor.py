@@ -68,6 +68,7 @@ def backend_settings(config: Config, usage_only: bool = False) -> dict[str, tupl
                 selection=selection.resolve(config.gpus, vendor, os.environ),
                 enable_accounting=config.processes.enable_accounting,
                 usage_only=usage_only,
+                dcgm_details=config.metrics.chooses_dcgm_fields and not usage_only,
                 seed=config.simulated.seed,
             )
             for spec in (BACKENDS[name] for name in names)
@@ -77,6 +78,7 @@ def backend_settings(config: Config, usage_only: bool = False) -> dict[str, tupl
 
 
 def _rules(config: Config) -> Rules:
+    windows = config.metrics.dcgm.xid_window, config.metrics.dcgm.clock_events_window
     return Rules(
         processes=config.processes.enabled,
         workloads=config.workloads.enabled,
@@ -84,6 +86,7 @@ def _rules(config: Config) -> Rules:
         keep_ended_workloads=config.workloads.keep_ended,
         peak_window=config.peaks.window,
         keep_idle_tenants=config.usage.keep_idle,
+        event_windows=windows if config.metrics.chooses_dcgm_fields else None,
     )
 
 
@@ -266,15 +269,15 @@ class Monitor:
             )
             self.books.note_host(state)
 
-    def refresh(self, seconds: float, since: float | None = None) -> bool:
-        """Wait for a whole poll begun after `since`; by default ask for one. False if none came."""
-        polling = self._supervisors
-        if since is None:
-            since = time.monotonic()
-            polling = [s for s in polling if self.books.identities(s.vendor)]
-            for supervisor in polling:
+    def poll_now(self) -> None:
+        """Without waiting for the interval, where there are GPUs."""
+        for supervisor in self._supervisors:
+            if self.books.identities(supervisor.vendor):
                 supervisor.poll_now()
-        return self.books.wait_for_polls([s.vendor for s in polling], since, seconds)
+
+    def refresh(self, seconds: float, since: float) -> bool:
+        """Wait for a whole poll begun after `since`. False if none came."""
+        return self.books.wait_for_polls([s.vendor for s in self._supervisors], since, seconds)
 
     def snapshot(self) -> Snapshot:
         return self.books.snapshot()

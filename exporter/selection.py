@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from exporter.vendors import VENDORS
+from exporter.vendors import VENDOR_OF, VENDORS
+
+if TYPE_CHECKING:
+    from exporter.model.snapshot import Gpu
 
 
 class Selection(Struct, frozen=True):
@@ -61,3 +65,10 @@ def _entries(variable: str | None) -> tuple[str, ...] | None:
     valid = takewhile(lambda e: e.isdigit() or e.startswith(("gpu-", "mig-")), entries)
     # The old form MIG-GPU-<uuid>/<instance>/<compute instance> names its board.
     return tuple(e[4:].split("/")[0] if e.startswith("mig-gpu-") else e for e in valid)
+
+
+def matches(gpus: tuple[str, ...], gpu: Gpu, environ: Mapping[str, str]) -> set[str]:
+    """The entries of a `gpus` setting that name this GPU of a snapshot."""
+    vendor = VENDOR_OF[gpu.backend].name if gpu.backend in VENDOR_OF else next(iter(VENDORS))
+    devices = (device.uuid for each in gpu.mig_instances for device in each.devices)
+    return resolve(gpus, vendor, environ).matching(gpu.index, (gpu.uuid, gpu.pci_bus_id, *devices))

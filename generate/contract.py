@@ -12,12 +12,13 @@ import msgspec
 import yaml
 
 import exporter
-from exporter.cli import csv_output
+from exporter.cli.query import csv_output
 from exporter.config import Config, dcgm
 from exporter.config.schema import SETTINGS, variable_name, with_value
 from exporter.metrics.catalogue import CATALOGUE, SCOPE_LABELS
 from exporter.metrics.dcgm import Dcgm
-from exporter.metrics.dcgm_fields import FIELDS, LABEL_FIELDS, PREFIX
+from exporter.metrics.dcgm_events import FAMILIES
+from exporter.metrics.dcgm_fields import FIELDS, PREFIX
 from exporter.metrics.exposition import Exposition
 from exporter.metrics.own_process import OwnProcess
 from exporter.model.readings import MigDevice, MigInstance
@@ -38,7 +39,8 @@ def _series():
         .decode()
     )
     yield from re.findall(r"(?m)^process_\w+", own)
-    yield from (PREFIX + name for field in FIELDS for name in (field.classic, field.new) if name)
+    yield from (PREFIX + name for field in FIELDS if not field.is_text for name in field.names)
+    yield from FAMILIES
 
 
 def _filled(struct, **given):
@@ -51,11 +53,13 @@ def _dcgm_labels():
     holder = _filled(Workload, namespace="x", pod="x", container="x", slurm_job="x")
     instance = MigInstance(gpu_instance="x", devices=(MigDevice("x", "x"),))
     gpu = _filled(Gpu, vendor="nvidia", last_xid=1, mig_instances=(instance,), workloads=(holder,))
-    yield from LABEL_FIELDS
+    yield from (PREFIX + name for field in FIELDS if field.is_text for name in field.names)
     for generation in ("dcgm-classic", "dcgm-4.9"):
         settings = with_value(Config(), "metrics.names", (generation,)).metrics
         for family in Dcgm(settings).families(Snapshot(timestamp_seconds=0, gpus=(gpu,)), bool):
-            yield from (f"{generation} {label}" for label in family.samples[0].labels)
+            yield from (
+                f"{generation} {label}" for label in re.findall(r'(\w+)="', family.samples[0][0])
+            )
 
 
 def _fields(kind, path):
@@ -116,6 +120,9 @@ def _python_names():
         member = getattr(exporter, name)
         if inspect.isfunction(member):
             yield from signature(name, member)
+        elif name == "Meter":
+            yield from signature(name, member)
+            yield from (f"Meter.{key}" for key in vars(member) if not key.startswith("_"))
         elif name != "Snapshot":  # its fields are those of the JSON
             yield from _fields(member, name)
         for method, function in vars(member).items() if inspect.isclass(member) else ():

@@ -9,8 +9,10 @@ from generate.output import CHART, ROOT, dump
 
 def render(helm, *arguments):
     argv = [helm, "template", "gpu-exporter", ROOT / CHART, "--namespace=gpu-exporter", *arguments]
-    text = subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [document for document in yaml.safe_load_all(text) if document]
+    result = subprocess.run(argv, capture_output=True, text=True)
+    if result.returncode:
+        raise ValueError(result.stderr)
+    return [document for document in yaml.load_all(result.stdout, yaml.CSafeLoader) if document]
 
 
 def files(helm):

@@ -81,6 +81,8 @@ def _default_file():
 def _native(field):
     if field.native:
         return field.native
+    if callable(field.source) or field.is_text:
+        return ""
     stem, *values = field.source.split(".")
     for metric in CATALOGUE:
         if metric.name.removesuffix("_total") == f"gpu_{stem}":
@@ -92,8 +94,8 @@ def _native(field):
 def _dcgm_fields():
     rows = [
         [
-            _code(field.classic),
-            field.unit,
+            _code(field.classic, field.alias),
+            "label" if field.is_text else field.unit,
             _code(field.new),
             _code(_native(field)) or "none",
             {0: "no", 1: "in 4.9", 2: "yes"}[len(field.default_in)],
@@ -104,17 +106,34 @@ def _dcgm_fields():
     return _table(headings, rows)
 
 
+def _variable(option):
+    usual = "DCGM_EXPORTER_" + option.flags[-1][2:].upper().replace("-", "_")
+    return _code(*option.flags) + (
+        "" if option.variable == usual else f" ({_code(option.variable)})"
+    )
+
+
 def _dcgm_options():
+    def effect(option):
+        if option.sets is None:
+            return _code(option.key)
+        return (
+            f"{_code(option.key)} to {option.sets[1] or 'null'}, if {str(option.sets[0]).lower()}"
+        )
+
+    return _table(["Flag", "Sets"], [[_variable(o), effect(o)] for o in dcgm.OPTIONS if o.key])
+
+
+def _dcgm_differences():
+    flags = {}
+    for option in dcgm.OPTIONS:
+        if option.differs:
+            flags.setdefault(option.differs, []).append(_variable(option))
     rows = [
-        [
-            _code(*option.flags),
-            _code(option.variable),
-            _code(option.key)
-            + ("" if option.off_when is None else f": null if {str(option.off_when).lower()}"),
-        ]
-        for option in dcgm.OPTIONS
+        ["; ".join(names), f"{how[0].upper()}{how[1:]}.".replace("*", "\\*")]
+        for how, names in flags.items()
     ]
-    return _table(["Flag", "Variable", "Sets"], rows)
+    return _table(["Flags", "Here"], rows)
 
 
 def _filled(path, **tables):
@@ -132,5 +151,10 @@ def pages():
         "config/default.yaml": _default_file(),
         **_filled("docs/metrics.md", metrics=_metrics()),
         **_filled("docs/configuration.md", settings=_settings()),
-        **_filled("docs/dcgm.md", fields=_dcgm_fields(), options=_dcgm_options()),
+        **_filled(
+            "docs/dcgm.md",
+            fields=_dcgm_fields(),
+            options=_dcgm_options(),
+            differences=_dcgm_differences(),
+        ),
     }

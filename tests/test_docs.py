@@ -12,12 +12,17 @@ import pytest
 
 import exporter
 from exporter.config import load
+from exporter.health.table import REASONS
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.model.snapshot import Gpu, Process, Snapshot, Workload
 from generate import alerts, recording
 from generate.output import CHART
 from tests.support import dashboards, docs
 from tests.support.needs import ROOT
+
+# Labels, the keys of a price list, and the series that the chart records from prices.
+NO_METRICS = {"gpu_instance", "gpu_job", "gpu_index", "gpu_hour", "gpu_hours", "gpu_metrics"}
+NO_METRICS |= {"model:gpu_hour:price"}
 
 
 def test_the_generated_files_are_current():
@@ -36,14 +41,14 @@ def test_every_metric_in_a_rule_dashboard_or_page_exists():
     rules = [rule for group in recording.groups() + alerts.groups() for rule in group["rules"]]
     known = {metric.name for metric in CATALOGUE} | {rule.get("record") for rule in rules}
     texts = [rule["expr"] for rule in rules] + docs.blocks("promql")
-    for name in ("fleet", "node", "usage"):
+    for name in dashboards.NAMES:
         texts += [t["expr"] for panel in dashboards.load(name)["panels"] for t in panel["targets"]]
     texts += [
         word for page in docs.PAGES for word in re.findall(r"`(gpu_\w+)[`{ ]", page.read_text())
     ]
     for rollup in ("1m", "1h"):
         named = set(re.findall(r"[\w:]*gpu_[\w:]+", " ".join(texts).replace("${rollup}", rollup)))
-        assert len(named) > 50 and named - known == {"gpu_instance"}
+        assert len(named) > 50 and named - known <= NO_METRICS | REASONS.keys()
 
 
 def test_every_json_field_is_documented():
@@ -89,7 +94,7 @@ def test_every_command(host, line):
     (host.root / "train.py").touch()
     environment = host.environment(PATH=f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     words = shlex.split(line, comments=True)
-    if "--watch" in words or words[1:2] in ([], ["serve"]):
+    if "--watch" in words or words[1:2] in ([], ["serve"], ["-f"]):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(words, env=environment, cwd=host.root, **pipes) as process:
             assert process.stdout.readline()
@@ -115,7 +120,17 @@ def test_every_config_example(tmp_path):
     examples = [
         block
         for block in docs.blocks("yaml")
-        if not block.startswith(("apiVersion", "# web.yaml", "# prometheus.yaml", "# prices.yaml"))
+        if not block.startswith(
+            (
+                "apiVersion",
+                "# web.yaml",
+                "# prometheus.yaml",
+                "# prices.yaml",
+                "# values.yaml",
+                "# collector.yaml",
+                "# rules.yaml",
+            )
+        )
     ]
     assert len(examples) >= 3
     for example in examples:

@@ -21,7 +21,7 @@ _RESUME_SECONDS = 2.0
 
 
 def config_from(**arguments: Choice | float) -> Config:
-    """The daemon's defaults and environment, with these keys set. It changes no GPU."""
+    """The daemon's config file and environment, with these keys set. It changes no GPU."""
     given = [
         Given(
             key,
@@ -31,7 +31,7 @@ def config_from(**arguments: Choice | float) -> Config:
         for key, value in arguments.items()
         if value is not None
     ]
-    return read_only(load(None, os.environ, given))
+    return read_only(load(os.environ.get("GPU_EXPORTER_CONFIG_FILE") or None, os.environ, given))
 
 
 def read_only(config: Config) -> Config:
@@ -44,10 +44,12 @@ def longest_timeout(config: Config) -> float:
     return max(s.timeout for chain in backend_settings(config).values() for s in chain)
 
 
-def first_snapshot(monitor: Monitor, config: Config) -> Snapshot:
+def first_snapshot(
+    monitor: Monitor, config: Config, for_schedulers: float = SCHEDULER_WAIT_SECONDS
+) -> Snapshot:
     """Start polling, and wait for the GPUs that answer in time."""
     started = time.monotonic()
-    monitor.start(SCHEDULER_WAIT_SECONDS)
+    monitor.start(for_schedulers)
     monitor.books.wait_until_ready(
         TIMEOUTS_PER_READ * longest_timeout(config) + _WORKER_START_SECONDS
     )

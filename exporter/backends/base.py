@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     enable_accounting: bool = False
     usage_only: bool = False
     """Only load, memory, power and processes are wanted."""
+    dcgm_details: bool = False
     seed: int = 1
 
     @property

@@ -205,6 +205,7 @@ def _board(index: int, load: float) -> Fields:
         performance_state=0,
         mode_enabled={"accounting": True, "persistence": True, "mig": False, "ecc": True},
         throttled={"power_cap": load > 0.88, **dict.fromkeys(reasons, False)},
+        clock_event_bits=4 if load > 0.88 else int(not load),
         ecc_errors=healthy,
         ecc_lifetime_errors=healthy,
         remapped_rows=healthy,

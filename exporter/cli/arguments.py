@@ -45,20 +45,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         return sub
 
     serve = command("serve", "poll the GPUs and serve /metrics", _DAEMON_FLAGS)
-    serve.add_argument("--version", action="version", version=f"gpu-exporter {__version__}")
-    group = serve.add_argument_group("dcgm-exporter's flags, each of which turns on its names")
-    for option in dcgm.OPTIONS:
-        is_switch = option.is_switch
-        group.add_argument(
-            *option.flags,
-            dest=option.variable,
-            metavar="BOOL" if is_switch else "VALUE",
-            nargs="?" if is_switch else None,
-            const="true" if is_switch else None,
-            help=f"{str(option.off_when).lower()} sets {option.key} to null"
-            if option.off_when is not None
-            else f"sets {option.key}",
-        )
+    serve.add_argument("-v", "--version", action="version", version=f"gpu-exporter {__version__}")
+    _add_dcgm_flags(serve)
 
     check = command("check-config", "check a config file; exit 0, or 2 with the errors", {})
     check.add_argument("file", metavar="FILE")
@@ -68,6 +56,18 @@ def parse(argv: list[str]) -> argparse.Namespace:
     query.add_argument("--format", choices=("table", "json", "csv", "prometheus"), default="table")
     query.add_argument("--processes", action="store_true", help="list processes, not GPUs")
     query.add_argument("--watch", action="store_true", help="print a reading at every poll")
+    query.add_argument("--wide", action="store_true", help="add UUIDs, serials and display state")
+    query.add_argument("--user", metavar="NAME", help="only this user's processes and GPUs")
+    query.add_argument(
+        "--free",
+        type=int,
+        metavar="N",
+        help="print N free GPUs for CUDA_VISIBLE_DEVICES, or exit 1",
+    )
+    source = query.add_mutually_exclusive_group()
+    source.add_argument("--url", metavar="DAEMON", help="ask this daemon")
+    source.add_argument("--no-daemon", action="store_true", help="read the GPUs directly")
+    _add_credentials(query)
 
     command(
         "doctor",
@@ -78,7 +78,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     run = command(
         "run", "run a command, and report its GPU time, memory and energy", _READING_FLAGS
     )
-    run.add_argument("--json", metavar="FILE", help="write the report to this file, not to stderr")
+    run.epilog = "In a FILE, {job}, {host} and {rank} are filled in."
+    run.add_argument("--json", metavar="FILE", help="keep the report in this file, not on stderr")
+    run.add_argument("--samples", metavar="FILE", help="write every sample there, as CSV")
     run.add_argument("argv", nargs=argparse.REMAINDER, metavar="-- CMD")
 
     verdict = command("check", "say in one line whether the GPUs are well", _READING_FLAGS)
@@ -128,7 +130,36 @@ def parse(argv: list[str]) -> argparse.Namespace:
     job.add_argument("--format", choices=("table", "line", "json"), default="table")
 
     names_no_command = not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help"))
-    return parser.parse_args(["serve", *argv] if names_no_command else argv)
+    argv = ["serve", *argv] if names_no_command else argv
+    return parser.parse_args(list(map(_with_two_dashes, argv)) if argv[0] == "serve" else argv)
+
+
+def _with_two_dashes(word: str) -> str:
+    """Go's programs take a long flag with one dash too."""
+    doubled = "-" + word.partition("=")[0]
+    is_long = word.startswith("-") and any(doubled in option.flags for option in dcgm.OPTIONS)
+    return "-" + word if is_long else word
+
+
+class _Repeated(argparse.Action):
+    def __call__(self, _: Any, given: Any, value: Any, flag: str | None = None) -> None:
+        before = getattr(given, self.dest)
+        setattr(given, self.dest, f"{before},{value}" if before else value)
+
+
+def _add_dcgm_flags(parser: argparse.ArgumentParser) -> None:
+    about = "All of them are accepted, and turn on its names. docs/dcgm.md says what each does."
+    group = parser.add_argument_group("dcgm-exporter's flags", about)
+    for option in dcgm.OPTIONS:
+        group.add_argument(
+            *option.flags,
+            dest=option.variable,
+            action=_Repeated if option.key.endswith("_patterns") else "store",
+            metavar="BOOL" if option.is_switch else "VALUE",
+            nargs="?" if option.is_switch else None,
+            const="true" if option.is_switch else None,
+            help=f"sets {option.key}" if option.key else argparse.SUPPRESS,
+        )
 
 
 def _add_config_file(parser: argparse.ArgumentParser) -> None:
@@ -175,6 +206,6 @@ def load_config(arguments: argparse.Namespace) -> Config:
         for flag, key in _DAEMON_FLAGS.items()
         if given.get(key) is not None
     ]
-    from_dcgm, defaults = dcgm.translate(given, os.environ)
+    from_dcgm, defaults, _ = dcgm.translate(given, os.environ)
     path = arguments.file or os.environ.get("GPU_EXPORTER_CONFIG_FILE") or None
     return load(path, os.environ, [*from_dcgm, *flags], defaults)

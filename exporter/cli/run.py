@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import dataclasses
-import json
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from exporter import display
-from exporter.api.measuring import Measurement, Recorder, Usage
+from exporter import display, selection
+from exporter.api.notebook import figures
 from exporter.api.once import read_only
+from exporter.api.recorder import Recorder
+from exporter.api.results import Measurement
 from exporter.cli.arguments import load_config
+from exporter.cli.run_files import RunFiles, unused
 from exporter.config import ConfigError
 from exporter.config.schema import with_value
 from exporter.linux import PR_SET_CHILD_SUBREAPER, prctl
@@ -30,6 +30,8 @@ _PASSED_ON = {
 }
 _SENT_BY_KERNEL = 0x80
 _PERIOD = 0.1
+_IDLE_SECONDS = 5.0
+"""In less, the driver may have taken no sample of a process's work."""
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,35 +40,32 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError("run needs a command: gpu-exporter run -- CMD")
     config = read_only(load_config(arguments))
     config = with_value(config, "interval", config.interval or _PERIOD)
-    with contextlib.ExitStack() as stack:
-        try:  # before the command runs for hours
-            report = stack.enter_context(open(arguments.json, "w")) if arguments.json else None
-        except OSError as error:
-            raise ConfigError(f"cannot write {arguments.json}: {error.strerror}") from None
-        # Orphans come to us, so that everything the command starts stays in our tree.
-        prctl(PR_SET_CHILD_SUBREAPER, 1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
-        recorder = Recorder(config, os.getpid(), keep_samples=False)
-        recorder.start()
-        try:
-            defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these
-            child = os.posix_spawnp(argv[0], argv, os.environ, setsigmask=mask, setsigdef=defaults)
-            code = _wait(child)
-        except OSError as error:
-            print(
-                f"gpu-exporter: cannot run {printable(argv[0])}: {error.strerror}", file=sys.stderr
-            )
-            return 127 if isinstance(error, FileNotFoundError) else 126
-        finally:
-            recorder.finish()
-        status = code if code >= 0 else 128 - code
-        if report:
-            figures = dataclasses.asdict(recorder.result)
-            del figures["samples"]
-            print(json.dumps({"exit_code": status, **figures}, indent=2), file=report)
-        else:
-            print(*_summary(recorder.result), sep="\n", file=sys.stderr)
+    files = RunFiles(arguments.json, arguments.samples, argv[0])
+    # Orphans come to us, so that everything the command starts stays in our tree.
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+    recorder = Recorder(config, os.getpid())
+    visible = {
+        g.uuid for g in recorder.latest.gpus if selection.matches(("visible",), g, os.environ)
+    }
+    recording = recorder.open(Measurement(), keep_samples=bool(arguments.samples))
+    files.start(recording.result, recorder.lock, visible)
+    try:
+        defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these
+        child = os.posix_spawnp(argv[0], argv, os.environ, setsigmask=mask, setsigdef=defaults)
+    except OSError as error:
+        print(f"gpu-exporter: cannot run {printable(argv[0])}: {error.strerror}", file=sys.stderr)
+        child, code = 0, 127 if isinstance(error, FileNotFoundError) else 126
+    else:
+        code = _wait(child)
+    finally:
+        recorder.close(recording, wait=True)
+        recorder.stop()
+    status = code if code >= 0 else 128 - code
+    is_written = files.finish(status)
+    if child and not (arguments.json and is_written):
+        print(*_summary(recording.result, visible), sep="\n", file=sys.stderr)
     return status
 
 
@@ -87,20 +86,21 @@ def _wait(child: int) -> int:
                 break
 
 
-def _summary(result: Measurement) -> list[str]:
+def _summary(result: Measurement, visible: set[str]) -> list[str]:
     lines = [f"gpu-exporter: the command ran for {display.duration(result.duration_seconds)}"]
     used = [gpu for gpu in result.gpus if gpu.memory_peak_bytes != 0 or gpu.busy_seconds]
     rows: list[Sequence[str]] = [("GPU", "", "Busy", "Mean util", "Peak memory", "Energy")]
     for gpu in used:
         rows += [
-            (str(gpu.index), "command", *_figures(gpu)),
-            ("", "whole GPU", *_figures(gpu.whole)),
+            (str(gpu.index), "command", *figures(gpu)),
+            ("", "whole GPU", *figures(gpu.whole)),
         ]
     if len(used) > 1:
-        busy, _, *rest = _figures(result)
+        busy, _, *rest = figures(result)
         rows.append(("all", "command", busy, "", *rest))
     if used:
         lines += ["{:>3}  {:<9}  {:>9}  {:>9}  {:>11}  {:>10}".format(*row) for row in rows]
+        lines += [f"gpu-exporter: {text}" for text in _waste(result, visible)]
     elif result.gpus:
         lines.append("gpu-exporter: none of its processes was seen on a GPU")
     if result.error:
@@ -108,10 +108,15 @@ def _summary(result: Measurement) -> list[str]:
     return lines
 
 
-def _figures(usage: Usage) -> tuple[str, ...]:
-    return (
-        display.duration(usage.busy_seconds),
-        display.percent(usage.utilization_mean_ratio),
-        display.size(usage.memory_peak_bytes),
-        display.energy(usage.energy_joules),
-    )
+def _waste(result: Measurement, visible: set[str]) -> list[str]:
+    found = []
+    if never := unused(result, visible):
+        verb = "was" if len(never) == 1 else "were"
+        names = ", ".join(map(str, never))
+        found.append(f"{len(never)} of {len(visible)} visible GPUs {verb} never used: {names}")
+    if result.duration_seconds >= _IDLE_SECONDS:
+        idle = (gpu for gpu in result.gpus if gpu.memory_peak_bytes and gpu.busy_seconds == 0)
+        found += [
+            f"it had memory on GPU {gpu.index}, and was not seen to work there" for gpu in idle
+        ]
+    return found

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import argparse
 import gc
+import os
 import signal
 import time
 from operator import attrgetter
 
 from exporter import __version__, logs
 from exporter.cli.arguments import load_config
+from exporter.cli.background import leave_if_asked
 from exporter.cli.signals import STOPPING, Signals
-from exporter.config import Config, ConfigError
+from exporter.config import Config, ConfigError, dcgm
 from exporter.config.schema import with_value
 from exporter.helpers import Helpers
 from exporter.logs import fields, log
@@ -23,17 +25,20 @@ from exporter.services import NEED_RESTART, Services
 from exporter.sources import HUNG, PATIENCE_SECONDS, fault_of
 from exporter.web.routes import App
 from exporter.web.security import WebConfig
-from exporter.web.server import Server
+from exporter.web.server import Server, from_systemd, listen
 
-_NEED_RESTART = ("web.listen_address", "web.config_file", *NEED_RESTART)
+_NEED_RESTART = ("web.listen_address", "web.config_file", "web.systemd_socket", *NEED_RESTART)
 _CHECK_SECONDS = 1.0
 _ORDERS = {"release": signal.SIGUSR1, "resume": signal.SIGUSR2}
 
 
 def run(arguments: argparse.Namespace) -> int:
+    leave_if_asked(arguments)
     signals = Signals()
     config = load_config(arguments)
     logs.configure(config.log.level, config.log.format)
+    for difference in dcgm.translate(vars(arguments), os.environ).differences:
+        log.info(f"unlike dcgm-exporter: {difference}")
     try:
         return _Daemon(arguments, config, signals).run(signals)
     finally:
@@ -51,7 +56,9 @@ class _Daemon:
         self._app = App(monitor.books, self._exposition(config), web_config)
         self._services = Services(config, monitor, lambda name, s: signals.send(_ORDERS[name], s))
         self._apply_to_store(config)
-        self._server = Server(config.web.listen_address, web_config, self._app.handle)
+        web = config.web
+        listener = from_systemd() if web.systemd_socket else listen(web.listen_address)
+        self._server = Server(listener, web_config, self._app.handle)
         log.info("listening", extra=fields(address=self._server.address, version=__version__))
 
     def _apply_to_store(self, config: Config) -> None:
@@ -109,6 +116,10 @@ class _Daemon:
         exposition = Exposition(config, self._own_process.families)
         if unsupported := ",".join(exposition.dcgm.unsupported):
             log.warning("cannot supply some DCGM fields", extra=fields(fields=unsupported))
+        if exposition.dcgm.stands_in_for:
+            log.info(
+                f"{exposition.dcgm.stands_in_for} is not there, so the default fields are served"
+            )
         if config.metrics.dcgm.collectors_file and config.metrics.names == ("native",):
             log.warning("the counters file has no effect until metrics.names has a DCGM set")
         return exposition

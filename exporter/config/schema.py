@@ -34,6 +34,9 @@ class Web:
     config_file: str | None = _setting(
         None, values.path, "TLS and basic auth, in exporter-toolkit's format."
     )
+    systemd_socket: bool = _setting(
+        False, values.boolean, "Listen on the socket that systemd passes, and not on the address."
+    )
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,26 @@ class Dcgm:
     collectors_file: str | None = _setting(
         None, values.path, "A dcgm-exporter counters CSV that chooses the DCGM fields."
     )
+    fields: tuple[str, ...] = _setting(
+        (),
+        values.words,
+        "DCGM field names, in place of a counters file. NAME:label makes one a label.",
+    )
+    utilization_as_engine_active: bool = _setting(
+        False,
+        values.boolean,
+        "Where a GPU has no engine activity, as before Hopper, serve its utilisation under that "
+        "name. It is a coarser figure.",
+    )
+    dashes_in_model: bool = _setting(
+        False, values.boolean, "Replace the spaces in modelName with dashes."
+    )
+    xid_window: float = _setting(
+        300.0, values.duration(0.001), "How far back DCGM_EXP_XID_ERRORS_COUNT looks."
+    )
+    clock_events_window: float = _setting(
+        300.0, values.duration(0.001), "How far back DCGM_EXP_CLOCK_EVENTS_COUNT looks."
+    )
     pod_labels: bool = _setting(
         False, values.boolean, "Put a pod's labels on its DCGM series. Needs kubernetes.pods."
     )
@@ -107,6 +130,10 @@ class Metrics:
     )
     exclude: tuple[str, ...] = _setting((), values.words, "Globs on metric names to leave out.")
     dcgm: Dcgm = Dcgm()
+
+    @property
+    def chooses_dcgm_fields(self) -> bool:
+        return self.names != ("native",) and bool(self.dcgm.collectors_file or self.dcgm.fields)
 
 
 TOOLS = tuple(spec.tool for spec in BACKENDS.values() if spec.tool)
@@ -220,7 +247,9 @@ class Log:
         values.choice("debug", "info", "warning", "error", warn="warning"),
         "debug, info, warning or error.",
     )
-    format: str = _setting("logfmt", values.choice("logfmt", "json"), "logfmt or json.")
+    format: str = _setting(
+        "logfmt", values.choice("logfmt", "json", text="logfmt"), "logfmt or json."
+    )
 
 
 @dataclass(frozen=True)

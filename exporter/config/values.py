@@ -64,9 +64,9 @@ def words(raw: Raw) -> tuple[str, ...]:
 
 def boolean(raw: Raw) -> bool:
     word = text(raw).lower()
-    if word in ("true", "yes", "y", "on", "1"):
+    if word in ("true", "t", "yes", "y", "on", "1"):
         return True
-    if word in ("false", "no", "n", "off", "0"):
+    if word in ("false", "f", "no", "n", "off", "0"):
         return False
     raise ConfigError(f"expected true or false, got {shown(raw)}")
 

@@ -13,6 +13,7 @@ from exporter.ledger.derived import COUNTERS, Derived
 from exporter.ledger.energy import Energy
 from exporter.ledger.journal import Entry, Journal
 from exporter.ledger.processes import ProcessBook
+from exporter.ledger.recent import Recent
 from exporter.ledger.workloads import Booked, Step, WorkloadBook, units
 from exporter.model.health import Victim
 from exporter.model.ownership import Allocation, Owner, Ownership, ProcessIdentity
@@ -30,6 +31,8 @@ class Rules(NamedTuple):
     keep_ended_workloads: float = 300.0
     peak_window: float = 60.0
     keep_idle_tenants: float = 21600.0
+    event_windows: tuple[float, float] | None = None
+    """Set where recent XIDs and clock events are to be counted."""
 
 
 def _rest(whole: float, owned: float) -> float:
@@ -92,6 +95,7 @@ class GpuBook:
         self._unattributed_busy = 0.0
         self._xids: dict[str, tuple[int, float]] = {}
         self._last_xid: int | None = None
+        self._recent = Recent()
         self._processes = ProcessBook()
         self._workloads = WorkloadBook()
         self._holders_of: tuple[object, ...] = ()
@@ -112,6 +116,8 @@ class GpuBook:
         self._paced_until = (reading.paced_time or reading.time) + valid_for
         self._sees_all_pids = ownership.sees_all_pids
         self._derived.advance(reading, before, elapsed, rules.peak_window)
+        if rules.event_windows:
+            self._recent.advance(reading.clock_event_bits, wall, rules.event_windows)
         holders = self._find_holders(ownership.allocations)
         departed = self._processes.advance(
             reading,
@@ -217,6 +223,8 @@ class GpuBook:
     ) -> None:
         self._book_down(now, longest_wait, rules)
         self.up, self.fault, self._is_broken = False, fault, True
+        if rules.event_windows:
+            self._recent.advance(None, wall, rules.event_windows)
         if rules.workloads:
             self._workloads.hold(
                 Step(now, wall, 0.0, None), self._find_holders(ownership.allocations)
@@ -260,6 +268,7 @@ class GpuBook:
         count, last = self._xids.get(str(code), (0, 0.0))
         self._xids[str(code)] = count + 1, max(last, timestamp)
         self._last_xid = code
+        self._recent.xid(code, timestamp)
 
     def gpu(self, rules: Rules, health_status: int | None = None) -> Gpu:
         identity = asdict(self.identity)
@@ -276,6 +285,8 @@ class GpuBook:
                 fields["driver_energy_joules"] = None
         if self.fault and self.fault.reason == "reset_required":
             fields["reset_required"] = True
+        if rules.event_windows:
+            fields["dcgm_details"] = fields.get("dcgm_details", {}) | self._recent.details()
         last_xid = self._last_xid
         if reading and is_fresh:
             fields["memory_used_peak_bytes"] = self._derived.values["memory_used_peak_bytes"]

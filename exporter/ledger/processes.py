@@ -200,4 +200,5 @@ def _process(
         memory_peak_bytes=record.memory_peak_bytes or None,
         start_time_seconds=record.start_time_seconds,
         duration_seconds=record.duration_seconds,
+        launch_time_seconds=identity.launch_time,
     )

@@ -97,6 +97,7 @@ class _Account:
     processes: int | None = None
     memory: int | None = None
     utilization: float | None = None
+    idle_streak: float | None = None
     totals: Use = field(default_factory=Use)
 
 
@@ -184,6 +185,8 @@ class WorkloadBook:
                 if unit.time_weight is not None and unit.load is not None:
                     use.busy_seconds = seconds * unit.load * shares.busy.get(owner, 0.0)
                     use.idle_seconds = seconds * share if owner in shares.idle else 0.0
+                    streak = (account.idle_streak or 0.0) + step.seconds
+                    account.idle_streak = streak if owner in shares.idle else 0.0
                 if unit.energy_weight and step.joules is not None:
                     paid = shares.energy.get(owner, 0.0)
                     use.energy_joules = step.joules * unit.energy_weight * paid
@@ -204,7 +207,7 @@ class WorkloadBook:
         if account is None:
             account = self._accounts[key] = _Account(step.wall - step.seconds, step.now)
         elif account.ended_at is not None:
-            account.ended_at, account.active_since = None, step.now
+            account.ended_at, account.active_since, account.idle_streak = None, step.now, None
         return account
 
     def _close_all_but(self, active: set[tuple[str, Owner]], now: float) -> None:
@@ -241,6 +244,7 @@ class WorkloadBook:
                 idle_seconds=account.totals.idle_seconds,
                 energy_joules=account.totals.energy_joules,
                 start_time_seconds=account.start_time,
+                idle_streak_seconds=account.idle_streak if measured else None,
             )
 
 

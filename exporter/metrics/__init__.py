@@ -1,1 +1,1 @@
-"""Snapshots as Prometheus metrics. Nothing outside this package imports prometheus_client."""
+"""Snapshots as Prometheus metrics."""

@@ -7,34 +7,17 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from prometheus_client import Metric as Family
-from prometheus_client import generate_latest
-from prometheus_client.openmetrics import exposition as openmetrics
-
 from exporter.config import Config
 from exporter.metrics import native
 from exporter.metrics.catalogue import CATALOGUE, EXPORTER
 from exporter.metrics.dcgm import Dcgm
+from exporter.metrics.formats import Family, encode
 from exporter.model.snapshot import Snapshot
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 
 _END = b"# EOF\n"
-
-
-class _Collector:
-    def __init__(self, family: Family) -> None:
-        self._family = family
-
-    def collect(self) -> Iterable[Family]:
-        return [self._family]
-
-
-def _encode(family: Family, content_type: str) -> bytes:
-    encode = openmetrics.generate_latest if content_type == OPENMETRICS else generate_latest
-    text: bytes = encode(_Collector(family))
-    return text.removesuffix(_END)
 
 
 class Exposition:
@@ -48,7 +31,6 @@ class Exposition:
         self._lock = threading.Lock()
         self._snapshot: Snapshot | None = None
         self._rendered: dict[tuple[str, bool], bytes] = {}
-        self._families: dict[str, dict[str, tuple[Family, bytes]]] = {TEXT: {}, OPENMETRICS: {}}
 
     def render(
         self,
@@ -77,21 +59,13 @@ class Exposition:
     def _body(
         self, snapshot: Snapshot, extra: Iterable[Family], content_type: str, names: Collection[str]
     ) -> bytes:
-        """Encoding is the costly part, and most families stay the same from scrape to scrape."""
-
         def wanted(name: str) -> bool:
             excluded = any(fnmatchcase(name, glob) for glob in self._exclude)
             return not excluded and (not names or name in names)
 
-        before, now = self._families[content_type], {}
-        for family in self._collect(snapshot, extra, wanted):
-            known = before.get(family.name)
-            same = known and known[0].samples == family.samples
-            now[family.name] = known if known and same else (family, _encode(family, content_type))
-        if not names:
-            self._families[content_type] = now
-        end = _END if content_type == OPENMETRICS else b""
-        return b"".join(text for _, text in now.values()) + end
+        is_open = content_type == OPENMETRICS
+        parts = [encode(family, is_open) for family in self._collect(snapshot, extra, wanted)]
+        return b"".join([*parts, _END * is_open])
 
     def _collect(
         self, snapshot: Snapshot, extra: Iterable[Family], wanted: Callable[[str], bool]
@@ -99,7 +73,7 @@ class Exposition:
         metrics = (metric for metric in self._metrics if wanted(metric.name))
         yield from native.families(snapshot, metrics, self._process_limit)
         yield from self.dcgm.families(snapshot, wanted)
-        yield from (family for family in extra if wanted(family.samples[0].name))
+        yield from (family for family in extra if wanted(family.name))
 
 
 def _compress(body: bytes) -> bytes:

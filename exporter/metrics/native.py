@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from prometheus_client import Metric as Family
-from prometheus_client.samples import Sample
-
 from exporter.metrics.catalogue import SCOPE_LABELS, Metric
+from exporter.metrics.formats import Family, Labels, escaped, label_text
 from exporter.model.snapshot import Gpu, Process, Snapshot
 
-Labels = dict[str, str]
 _Subjects = dict[str, list[tuple[Labels, Any]]]
 
 
@@ -25,35 +22,43 @@ def distinct_gpus(snapshot: Snapshot) -> Iterable[Gpu]:
 
 
 def families(snapshot: Snapshot, metrics: Iterable[Metric], process_limit: int) -> Iterator[Family]:
-    subjects = _subjects(snapshot, process_limit)
+    subjects = {
+        scope: [(labels, label_text(labels), subject) for labels, subject in members]
+        for scope, members in _subjects(snapshot, process_limit).items()
+    }
     for metric in metrics:
-        samples: list[Sample] = []
-        for labels, subject in subjects[metric.scope]:
-            value = metric.get(subject)
-            if value is None:
-                continue
-            if metric.labels:
-                _add_labelled(samples, metric.name, labels, metric.labels, value)
-            else:
-                samples.append(Sample(metric.name, labels, value))
+        get, members = metric.get, subjects[metric.scope]
+        samples: list[tuple[str, float]] = []
+        if metric.labels:
+            for labels, text, subject in members:
+                if values := get(subject):
+                    _add_labelled(samples, _template(text, labels, metric.labels), (), values)
+        else:
+            samples = [(text, v) for _, text, subject in members if (v := get(subject)) is not None]
         if samples:
-            kind = "counter" if metric.is_counter else "gauge"
-            family = Family(metric.name.removesuffix("_total"), metric.help, kind)
-            family.samples = samples
-            yield family
+            yield Family(
+                metric.name, metric.help, "counter" if metric.is_counter else "gauge", samples
+            )
+
+
+def _template(text: str, labels: Labels, names: tuple[str, ...]) -> str:
+    """A subject's labels, with a place for `str.format` to put each of a metric's own."""
+    if "{" in text[1:] or "}" in text[:-1]:
+        labels = {key: v.replace("{", "{{").replace("}", "}}") for key, v in labels.items()}
+    return f"{{{label_text(labels | {name: f'{{{n}}}' for n, name in enumerate(names)})}}}"
 
 
 def _add_labelled(
-    samples: list[Sample], name: str, labels: Labels, names: tuple[str, ...], values: dict[Any, Any]
+    samples: list[tuple[str, float]], template: str, keys: tuple[str, ...], values: dict[Any, Any]
 ) -> None:
     """A key is the next label's value, or a tuple with those of all the remaining labels."""
     for key, value in values.items():
-        if isinstance(key, tuple):
-            samples.append(Sample(name, labels | dict(zip(names, key, strict=True)), value))
-        elif len(names) == 1:
-            samples.append(Sample(name, labels | {names[0]: key}, value))
+        if type(value) is dict:
+            _add_labelled(samples, template, (*keys, escaped(key)), value)
+        elif type(key) is tuple:
+            samples.append((template.format(*keys, *map(escaped, key)), value))
         else:
-            _add_labelled(samples, name, labels | {names[0]: key}, names[1:], value)
+            samples.append((template.format(*keys, escaped(key)), value))
 
 
 def _subjects(snapshot: Snapshot, limit: int) -> _Subjects:

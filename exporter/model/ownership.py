@@ -34,6 +34,7 @@ class ProcessIdentity(Struct, frozen=True, gc=False):
     owner: Owner | None = None
     job_in_pod: Owner | None = None
     """The Slurm job that its cgroup names below its pod's. The pod can write any name there."""
+    launch_time: float | None = None
 
 
 class Basis(Enum):

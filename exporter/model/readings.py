@@ -26,6 +26,8 @@ from exporter.model.ranges import (
     Watts,
 )
 
+Detail = int | float | str
+
 
 class Identity(Struct, frozen=True, kw_only=True):
     index: int
@@ -154,6 +156,7 @@ class Values(Activity, kw_only=True, omit_defaults=True):
     power_peak_watts: Watts | None = None
 
     throttled: dict[str, bool] = {}
+    clock_event_bits: Count | None = None
     throttled_seconds: dict[str, Annotated[float, Range(0, 1e9)]] = {}
     ecc_errors: dict[str, Count] = {}
     ecc_lifetime_errors: dict[str, Count] = {}
@@ -169,6 +172,8 @@ class Values(Activity, kw_only=True, omit_defaults=True):
     reset_required: bool | None = None
     recovery_action: dict[str, bool] = {}
     vgpu_licensed: bool | None = None
+    dcgm_details: dict[str, Detail] = {}
+    """What only DCGM's names show. It is read only where a counters file may ask for it."""
 
     pcie_link_generation: Generation | None = None
     pcie_link_width: Lanes | None = None
@@ -232,6 +237,7 @@ PACED = (
     "clock_hertz",
     "performance_state",
     "throttled",
+    "clock_event_bits",
     "pcie_link_generation",
     "pcie_link_width",
     "pcie_bytes_per_second",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import Struct, json
 
 from exporter.model.health import Health
 from exporter.model.ownership import OwnerLabels, Pod, SlurmJob
@@ -25,6 +27,8 @@ class Process(OwnerLabels, frozen=True, kw_only=True, gc=False):
     memory_peak_bytes: int | None = None
     start_time_seconds: float | None = None
     duration_seconds: float | None = None
+    launch_time_seconds: float | None = None
+    """When the process began, which may be long before it opened the GPU."""
 
 
 class Workload(OwnerLabels, frozen=True, kw_only=True, gc=False):
@@ -40,6 +44,8 @@ class Workload(OwnerLabels, frozen=True, kw_only=True, gc=False):
     idle_seconds: float | None
     energy_joules: float | None
     start_time_seconds: float
+    idle_streak_seconds: float | None = None
+    """For how long it has been idle without a break."""
 
 
 class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):  # type: ignore[misc]
@@ -115,6 +121,21 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     errors: dict[str, dict[str, int]] = {}
     driver_released: bool = False
     config_last_reload_successful: bool = True
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as the JSON."""
+        found: dict[str, Any] = json.decode(json.encode(self))
+        return found
+
+    def _repr_html_(self) -> str:
+        from exporter.api import notebook
+
+        return notebook.of_snapshot(self).html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from exporter.api import notebook
+
+        printer.text(notebook.of_snapshot(self).text())
 
     def process(self, pid: int) -> ProcessUsage | None:
         """Sum a running process over all GPUs. None if it is on none."""

@@ -114,7 +114,10 @@ class ProcessOwners:
         user = "" if uid is None else self._users.name(uid)
         owner = self._owner(entry, user)
         job = self._job(entry) if owner and owner.pod else None
-        entry.identity = ProcessIdentity(stat.started, stat.command, user or "", owner, job)
+        launched = self._procfs.launch_time(stat)
+        entry.identity = ProcessIdentity(
+            stat.started, stat.command, user or "", owner, job, launched
+        )
         is_settled = user is not None and (owner is not None or cgroup is None)
         if owner and owner.pod and not owner.container:
             is_settled &= time.monotonic() > entry.seen + _CONTAINER_WAIT_SECONDS

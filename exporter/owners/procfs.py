@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from exporter.linux import list_folder
+from exporter.linux import boot_time, list_folder
 from exporter.owners import cgroups
 from exporter.owners.cgroups import Cgroup
 from exporter.sources import SourceError
@@ -51,12 +51,17 @@ class Procfs:
         self.root = root
         self.sees_host: bool | None = None
         self._sysfs = sysfs
+        self._booted: int | None = None
 
     def find_namespace(self) -> None:
+        self._booted = self._booted or boot_time(self.root)
         try:
             self.sees_host = os.readlink(f"{self.root}/self/ns/pid") == _HOST_PID_NAMESPACE
         except _GONE:
             self.sees_host = True
+
+    def launch_time(self, stat: Stat) -> float | None:
+        return self._booted and self._booted + (stat.started - 1) / os.sysconf("SC_CLK_TCK")
 
     @property
     def hides_pids(self) -> bool:

@@ -6,6 +6,7 @@ import contextlib
 import io
 import socket
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -21,6 +22,7 @@ from exporter.metrics.exposition import OPENMETRICS, TEXT, Exposition
 from exporter.model.snapshot import Snapshot
 from exporter.web import page
 from exporter.web.passwords import Passwords
+from exporter.web.rate_limit import Limiter
 from exporter.web.security import WebConfig
 from exporter.web.server import IDLE_SECONDS, RESPONSE_SECONDS, Connection, admits
 
@@ -51,6 +53,7 @@ class App:
     exposition: Exposition
     web_config: WebConfig
     passwords: Passwords = field(default_factory=Passwords)
+    limiter: Limiter = field(default_factory=Limiter)
     json: _Shared = field(default_factory=lambda: _Shared(msgspec.json.encode))
     html: _Shared = field(default_factory=lambda: _Shared(lambda it: page.render(it).encode()))
     usage: Callable[[str], tuple[HTTPStatus, bytes]] | None = None
@@ -127,6 +130,9 @@ class _Handler(BaseHTTPRequestHandler):
             return False
         if path in _HEALTH_ROUTES:
             return True
+        if security.rate and not self._app.limiter.allows(security.rate, time.monotonic()):
+            self._refuse(HTTPStatus.TOO_MANY_REQUESTS)
+            return False
         if security.users and not self._app.passwords.allows(
             self.headers.get("Authorization"), security.users, connection.peer, connection.closed
         ):
@@ -142,7 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             self._metrics(parse_qs(query).get("name[]", []))
         elif path in _HEALTH_ROUTES:
-            if books.is_ready if path == "/-/ready" else books.is_making_snapshots():
+            if self._is_ready(query) if path == "/-/ready" else books.is_making_snapshots():
                 self._send(HTTPStatus.OK, _PLAIN, b"OK\n")
             else:
                 self._refuse(HTTPStatus.SERVICE_UNAVAILABLE)
@@ -159,6 +165,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, "text/html; charset=utf-8", body, policy)
         else:
             self._refuse(HTTPStatus.NOT_FOUND)
+
+    def _is_ready(self, query: str) -> bool:
+        """With `driver=1`, a driver that has never named a GPU is not good enough."""
+        books = self._app.books
+        if books.is_ready and "driver" in parse_qs(query) and not books.gpus():
+            return all(problem.reason != "driver_down" for problem in books.health().problems)
+        return books.is_ready
 
     def _metrics(self, names: list[str]) -> None:
         types = _preferences(self.headers.get("Accept", ""))

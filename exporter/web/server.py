@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import ipaddress
 import os
 import socket
 import ssl
@@ -81,13 +82,24 @@ def listen(address: str) -> socket.socket:
         ) from None
 
 
+def from_systemd() -> socket.socket:
+    """The first socket that systemd has passed to this process."""
+    if os.environ.get("LISTEN_PID") != str(os.getpid()) or os.environ.get("LISTEN_FDS", "0") == "0":
+        raise ConfigError("web.systemd_socket is on, but systemd has passed no socket")
+    listener = socket.socket(fileno=3)
+    if listener.family not in (socket.AF_INET, socket.AF_INET6):
+        raise ConfigError("web.systemd_socket needs a TCP socket")
+    listener.set_inheritable(False)
+    return listener
+
+
 class Server:
     def __init__(
-        self, address: str, web_config: WebConfig, handle: Callable[[Connection], object]
+        self, listener: socket.socket, web_config: WebConfig, handle: Callable[[Connection], object]
     ) -> None:
         self._web_config = web_config
         self._handle = handle
-        self._listener = listen(address)
+        self._listener = listener
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
 
@@ -200,5 +212,9 @@ def admits(connection: Connection, security: Security) -> bool:
     certificate = connection.socket.getpeercert() or {}
     if not certificate:
         return security.tls.verify_mode != ssl.CERT_REQUIRED and not security.allowed_sans
-    names = {entry[1] for entry in certificate.get("subjectAltName", ())}
+    names = {
+        str(ipaddress.ip_address(entry[1].strip())) if entry[0] == "IP Address" else entry[1]
+        for entry in certificate.get("subjectAltName", ())
+        if isinstance(entry[1], str) and entry[1] != "<invalid>"
+    }
     return not security.allowed_sans or bool(names & security.allowed_sans)

@@ -56,7 +56,7 @@ def test_each_fault_has_its_fix(host):
     found = findings(result)
     assert result.returncode == 1
     fixes = {
-        "GPU 1": "nvidia-smi --gpu-reset --id=1",
+        "GPU 1": "reboot the node",
         "PCI bus": "dmesg",
         "pid namespace": "hostPID: true",
         "kubelet socket": "mount the socket's folder",

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import time
@@ -14,7 +15,10 @@ from rich.cells import cell_len
 
 from tests.standin import GIB, HANG_FOR_EVER
 from tests.support.daemon import COMMAND
+from tests.support.host import write
+from tests.support.prometheus import free_port
 from tests.support.scrape import Scrape
+from tests.support.waiting import eventually
 
 HOSTILE = [
     "<script>",
@@ -48,7 +52,7 @@ def node(host):
 
 def test_the_table_fits_80_columns_and_keeps_text_as_text(host, node):
     node.gpus[5].fail(nv.NVML_ERROR_GPU_IS_LOST, "nvmlDeviceGetPowerUsage")
-    result = host.run("query")
+    result = host.run("query", "--wide")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert result.returncode == 0
     assert max(map(cell_len, result.stdout.splitlines())) <= 80
@@ -58,24 +62,27 @@ def test_the_table_fits_80_columns_and_keeps_text_as_text(host, node):
     )
     assert lines[0] == "nvml, driver 595.71.05"
     assert any(
-        "\u2588" * 6 + "\u2591" * 2 + " 75%" in line and "20.0/288 GiB 35 C 312/700 W" in line
+        line.startswith("1 RTX") and "healthy 75% 20.0/288 GiB 35 C 312/700 W" in line
         for line in lines
     )
     assert f"1 {node.gpus[1].uuid} 1650000000001 on off" in lines
     assert any(
-        line.startswith("1 4194303 python3 research") and line.endswith("orker-0 19.0 GiB 70%")
+        line.startswith("1 4194303 root python3 research")
+        and line.endswith("orker-0 19.0 GiB 70% -")
         for line in lines
     )
-    assert "1 103 [bold]x[/red] root 1.0 GiB 0%" in lines
-    assert (
-        "5 H100 80GB HBM3 DOWN" in lines
-        and "GPU 5 is down: GPU is lost (asking for power)" in lines
-    )
+    assert "1 103 root [bold]x[/red] - 1.0 GiB 0% -" in lines
+    assert any(line.startswith("5 H100") and "failed - -" in line for line in lines)
+    assert "GPU 5 is down: GPU is lost (asking for power)" in lines
+    assert "1650000000001" not in host.run("query").stdout
 
 
 def test_the_table_in_an_ascii_locale(host, node):
-    result = host.run("query", "--gpus=1", env={"PYTHONIOENCODING": "ascii"})
-    assert result.stdout.isascii() and "######..  75%" in result.stdout
+    node.gpus[0].set(utilization=75)
+    printed = [
+        host.run("query", f"--gpus={n}", env={"PYTHONIOENCODING": "ascii"}).stdout for n in (0, 1)
+    ]
+    assert "######..  75%" in printed[0] and printed[1].isascii() and "????" in printed[1]
 
 
 @pytest.mark.parametrize("no_color", [None, "1"])
@@ -168,3 +175,53 @@ def test_two_hung_gpus_do_not_hide_the_rest(host, node):
     node.gpus[2].fail(HANG_FOR_EVER), node.gpus[3].fail(HANG_FOR_EVER)
     gpus = json.loads(host.run("query", "--timeout=3s", "--format=json").stdout)["gpus"]
     assert [gpu["up"] for gpu in gpus] == [True, True, False, False] + [True] * 4
+
+
+def test_a_gpu_that_is_not_there_is_named(host):
+    host.nvidia(gpus=4)
+    result = host.run("query", "--gpus=0,9")
+    assert (result.returncode, result.stderr) == (0, "gpu-exporter: there is no GPU 9\n")
+
+
+def test_the_table_takes_holders_and_idle_time_from_the_daemon(host, kubelet):
+    idle, busy, _ = host.nvidia(gpus=3).gpus
+    write(host.procfs / "stat", f"cpu 1\nbtime {int(time.time()) - 7300}\n")
+    kubelet.grant(host.pod("ml", "notebook"), idle.uuid), kubelet.start()
+    busy.set(utilization=90), busy.start(host.process(10), GIB, 90)
+    daemon = host.serve()
+    daemon.until(lambda s: (s.get("gpu_workload_idle_seconds_total", pod="notebook") or 0) > 2)
+    address = {"GPU_EXPORTER_WEB_LISTEN_ADDRESS": f":{daemon.port}"}
+    lines = host.run("query", "--gpus=0,1", env=address).stdout.splitlines()
+    assert lines[0].startswith(f"Daemon at http://{daemon.address}")
+    assert re.search(r"^ +0 +healthy .* ml/notebook +\d+s$", lines[2]) and re.search(
+        "root +-$", lines[3]
+    )
+    assert " ".join(lines[-1].split()) == "1 10 root python 1.0 GiB 90% 2h" and not lines[4]
+    remote = json.loads(host.run("query", "--format=json", f"--url={daemon.address}").stdout)
+    assert remote["gpus"][0]["workloads"][0]["idle_streak_seconds"] > 2
+    assert host.node.calls("nvmlInit") == 1
+    for flag in ("--no-daemon", "--backend=nvml", "--format=csv"):
+        assert "Daemon" not in host.run("query", flag, env=address).stdout
+    assert host.node.calls("nvmlInit") == 4
+
+    idle.set(utilization=50)
+    eventually(
+        lambda: (
+            daemon.json("/api/v1/snapshot")["gpus"][0]["workloads"][0]["idle_streak_seconds"] == 0
+        )
+    )
+    result = host.run("query", f"--url=127.0.0.1:{free_port()}")
+    assert (result.returncode, result.stdout) == (1, "") and "refused" in result.stderr
+
+
+def test_one_users_gpus_and_the_free_ones(host, kubelet):
+    granted, mine, worn, failed, desktop, free = host.nvidia(gpus=6).gpus
+    kubelet.grant(host.pod("ml", "waiting"), granted.uuid), kubelet.start()
+    mine.start(host.process(10, uid=65534)), mine.start(host.process(11))
+    worn.set_field(144, 1), failed.set_field(145, 1)
+    desktop.start(host.process(12, "Xorg"), GIB // 10, kinds=("graphics",))
+    (gpu,) = json.loads(host.run("query", "--user=nobody", "--format=json").stdout)["gpus"]
+    assert (gpu["index"], [process["pid"] for process in gpu["processes"]]) == (1, [10])
+    assert host.run("query", "--free=3").stdout == f"{desktop.uuid},{free.uuid},{worn.uuid}\n"
+    result = host.run("query", "--free=4")
+    assert (result.returncode, result.stdout) == (1, "") and "3 of 6 GPUs are free" in result.stderr

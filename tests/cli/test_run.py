@@ -1,8 +1,10 @@
 """`gpu-exporter run`. Real processes are put on the stand-in's GPUs."""
 
+import csv
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -12,12 +14,13 @@ from pytest import approx
 
 from tests.standin import GIB
 from tests.support.daemon import COMMAND
+from tests.support.waiting import eventually
 
 
 @contextmanager
-def running(host, script, *flags):
+def running(host, script, *flags, **variables):
     argv = [COMMAND, "run", *flags, "--", "sh", "-c", script]
-    environment = host.environment(GPU_EXPORTER_PATHS_PROCFS=str(host.procfs))
+    environment = host.environment(GPU_EXPORTER_PATHS_PROCFS=str(host.procfs), **variables)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(argv, env=environment, cwd=host.root, text=True, **pipes) as process:
         yield process
@@ -58,22 +61,57 @@ def test_it_reports_the_share_of_the_whole_tree(host, neighbour, share):
     assert report["energy_joules"] == approx(250 * seconds * share, rel=0.02)
     assert report["busy_seconds"] == approx(0.8 * seconds * share, rel=0.02)
     assert (report["memory_peak_bytes"], used["whole"]["memory_peak_bytes"]) == (3 * GIB, 9 * GIB)
-    assert (idle["energy_joules"], report["exit_code"]) == (0, 0)
+    assert (idle["energy_joules"], report["exit_code"], report["unused_gpus"]) == (0, 0, [0])
+    assert report["utilization_mean_ratio"] == approx(0.8 * share, rel=0.05)
 
 
 def test_the_report_goes_to_stderr_and_stdout_is_the_commands(host):
-    gpu = host.nvidia().gpus[0]
-    with running(host, "echo $$; cat; exit 7") as run:
+    gpu = host.nvidia(gpus=4).gpus[0]
+    with running(host, "echo $$; cat; exit 7", CUDA_VISIBLE_DEVICES="0,2,3") as run:
         adopt(host, pid := int(run.stdout.readline()))
         gpu.start(pid, 2 * GIB)
         time.sleep(0.5)
         out, err = run.communicate("through\n")
     assert (out, run.returncode) == ("through\n", 7)
-    assert [line.split()[:2] for line in err.splitlines()[2:]] == [
+    assert [line.split()[:2] for line in err.splitlines()[2:4]] == [
         ["0", "command"],
         ["whole", "GPU"],
     ]
-    assert "2.0 GiB" in err
+    assert "2.0 GiB" in err and err.endswith("2 of 3 visible GPUs were never used: 2, 3\n")
+
+
+def test_a_killed_job_leaves_its_figures(host):
+    host.nvidia().gpus[0].set(power_mw=250_000)
+    flags = "--json=r-{job}-{host}-{rank}.json", "--samples=s-{rank}.csv"
+    path, began = host.root / f"r-42-{socket.gethostname()}-3.json", time.time()
+    with running(host, "cat # secret", *flags, SLURM_JOB_ID="42", SLURM_PROCID="3") as run:
+        eventually(lambda: path.stat().st_size)
+        eventually(lambda: json.loads(path.read_text())["duration_seconds"] > 1.5, pause=0.002)
+        run.kill()
+    report = json.loads(path.read_text())
+    assert [report[key] for key in ("exit_code", "command", "job", "rank")] == [
+        None,
+        "sh",
+        "42",
+        "3",
+    ]
+    assert began < report["start_time_seconds"] < time.time() and "secret" not in str(report)
+    assert report["gpus"][0]["whole"]["energy_joules"] == approx(
+        250 * report["duration_seconds"], rel=0.05
+    )
+    rows = list(csv.DictReader((host.root / "s-3.csv").read_text().splitlines()))
+    assert len(rows) > 4 and {(row["gpu"], row["power_watts"]) for row in rows} == {
+        ("0", "250.0"),
+        ("1", "70.0"),
+    }
+
+
+def test_a_report_to_a_pipe_is_written_once(host):
+    host.nvidia()
+    assert (
+        json.loads(host.run("run", "--json=/dev/stdout", "--", "sleep", "1.2").stdout)["exit_code"]
+        == 0
+    )
 
 
 def test_signals_are_passed_on(host):

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import yaml
 
+from exporter.health import table
 from generate.alerts import ALERTS
 from tests.support.needs import ROOT, program
 
@@ -45,6 +46,30 @@ def xid(code, at=20):
     return series("xid_last_timestamp_seconds", f"_x{at} {at * 60}x{30 - at}", f'xid="{code}"')
 
 
+def problem(reason, severity="failed", action="reset", values="1x30"):
+    labels = f'reason="{reason}"', f'severity="{severity}"', f'action="{action}"'
+    return series("health_problem", values, *labels) | JUDGED
+
+
+def job_of(*clocks):
+    found = {}
+    for index, clock in enumerate(clocks):
+        gpu = f'instance="n1", gpu="{index}", uuid="u{index}"'
+        found |= series("clock_hertz", f"{clock}x30", 'clock="graphics"', base=gpu)
+        found |= series("utilization_ratio", f"{int(clock > 400)}x30", base=gpu)
+        found |= series("info", "1x30", 'model="H100"', base=gpu)
+        found |= series("workload_processes", "1x30", 'slurm_job="7"', base=gpu)
+    return found
+
+
+def source(name, values, errors=False):
+    counted = node("exporter_errors_total", "1x30", f'source="{name}"') if errors else {}
+    return node("exporter_owner_source_up", values, f'source="{name}"') | counted
+
+
+# Without this series a node has a daemon from before the verdict, and its readings are judged.
+JUDGED = node("health_node_status", "0x30")
+
 # For each alert: what makes it fire at minute 25, and what does not.
 CASES = {
     "GpuExporterDown": (
@@ -71,7 +96,10 @@ CASES = {
             series("up", "1x5 stale") | RELEASED,
         ],
     ),
-    "GpuXid": ([xid(79), xid(48, at=25)], [xid(13), xid(31), xid(79, at=5), xid(79) | RELEASED]),
+    "GpuXid": (
+        [xid(79), xid(48, at=25)],
+        [xid(13), xid(31), xid(63), xid(94), xid(79, at=5), xid(79) | RELEASED],
+    ),
     "GpuUncorrectedEcc": (
         [ECC],
         [series("ecc_errors_total", "0+9x30", 'kind="corrected"'), ECC | RELEASED],
@@ -97,11 +125,9 @@ CASES = {
         [SLOW | series("busy_seconds_total", "0x30"), BUSY],
     ),
     "GpuNvlinkDown": (
+        [LINK_FALLS],
         [
-            LINK_FALLS,
             series("nvlink_up", "0x30", 'link="0"') | series("nvlink_up", "1x30", 'link="1"'),
-        ],
-        [
             series("nvlink_up", "0x30", 'link="0"'),
             LINK_FALLS | series("mode_enabled", "1x30", 'mode="mig"'),
         ],
@@ -113,6 +139,24 @@ CASES = {
             series("workload_allocated", "_x20 0x10", base=POD),
         ],
     ),
+    "GpuHealth": (
+        [problem("power_brake", "degraded"), problem("fabric_failed")],
+        [problem("power_brake", values="1x10 stale"), problem("xid_79")],
+    ),
+    "GpuLagsItsJob": (
+        [job_of(1980, 1900, 495)],
+        [job_of(1980, 1900, 1700), job_of(1980, 1900, 1950, 345)],
+    ),
+    "GpuDriverReleased": ([RELEASED], [node("exporter_driver_released", "0x190 1x20")]),
+    "GpuOwnerSourceDown": (
+        [
+            source("job_dir", "0x30"),
+            source("kubelet", "1 0x30"),
+            source("kubelet", "0x30", errors=True),
+        ],
+        [source("kubelet", "0x30"), source("procfs", "1x20 0x10")],
+    ),
+    "GpuStoreDown": ([node("exporter_store_up", "0x30")], [node("exporter_store_up", "1x30")]),
     # At minute 200.
     "GpuHeldIdle": (
         [holder(2)],
@@ -149,7 +193,48 @@ def test_each_alert_fires_and_stays_quiet(tmp_path, name):
     firing, quiet = CASES[name]
     cases = [(inputs, 1) for inputs in firing] + [(inputs, None) for inputs in quiet]
     expr = f'count(ALERTS{{alertname="{name}", alertstate="firing"}})'
-    check_rules(tmp_path, expr, 200 if name == "GpuHeldIdle" else 25, cases)
+    check_rules(tmp_path, expr, 200 if name in ("GpuHeldIdle", "GpuDriverReleased") else 25, cases)
+
+
+def test_every_reason_raises_its_own_alert_and_no_other(tmp_path):
+    reasons = [*table.REASONS.values(), *(table.of_xid(code, {}) for code in (48, 109, 999))]
+    for alert in {reason.alert for reason in reasons} - {"GpuBackendDown"}:
+        cases = [(problem(*reason[:3]), 1) for reason in reasons if reason.alert == alert]
+        firing = 'ALERTS{alertstate="firing"'
+        check_rules(
+            tmp_path, f'count({firing}, alertname="{alert}"}}) == count({firing}}})', 16, cases
+        )
+
+
+def test_the_verdict_sets_the_severity_and_overrules_the_readings(tmp_path):
+    critical = (
+        'sum(ALERTS{alertstate="firing", severity="critical"} * 2 or ALERTS{alertstate="firing"})'
+    )
+    cases = [(problem("xid_79"), 2), (problem("xid_109", "degraded"), 1)]
+    cases += [(inputs | JUDGED, None) for inputs in (NARROW | BUSY, LINK_FALLS, xid(79))]
+    check_rules(tmp_path, critical, 25, cases)
+
+
+def test_a_gpu_that_counts_from_0_again_takes_no_energy_back(tmp_path):
+    started = {'process_start_time_seconds{instance="n1"}': "0x30"}
+    inputs = series("energy_joules_total", "3600000000+3600x12 _ _ 0+3600x15") | started
+    check_rules(tmp_path, "sum(min_over_time(cluster:gpu_kwh:1m[1h]) >= bool 0)", 30, [(inputs, 1)])
+
+
+def test_a_time_slice_is_never_busier_than_its_share(tmp_path):
+    inputs = holder(48) | series("workload_held_seconds_total", "0+15x300", base=POD)
+    for expr, value in (
+        ("workload:gpu_busy_per_held:ratio5m", 3.2),
+        ("workload:gpu_busy_per_held_capped:ratio5m", 1),
+        ("team:gpu_used_hours:1m / team:gpu_held_hours:1m", 1),
+    ):
+        check_rules(tmp_path, f"round(sum({expr}) * 10)", 20, [(inputs, value * 10)])
+
+
+def test_a_team_never_reads_an_earlier_minute_again(tmp_path):
+    """This is what a Prometheus that was down for two minutes finds."""
+    earlier = {'workload:gpu_held_hours:1m{namespace="ml", pod="p"}': "1 _ _"}
+    check_rules(tmp_path, "sum(sum_over_time(team:gpu_held_hours:1m[1h]))", 2, [(earlier, 1)])
 
 
 def test_the_shipped_step_survives_failed_scrapes_and_a_change_of_index(tmp_path):

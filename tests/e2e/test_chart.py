@@ -1,8 +1,10 @@
 """The chart and the manifests, on a real API server; and what they would run."""
 
 import base64
+import itertools
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -22,6 +24,10 @@ PRESETS = ROOT / CHART / "presets"
 EVERYTHING = (
     "--set=monitor.enabled=true,monitor.kind=PodMonitor,monitor.exportedLabels=true",
     "--set=networkPolicy.enabled=true,networkPolicy.from[0].podSelector.matchLabels.app=prometheus",
+    f"--set=commonLabels.team=ops,image.digest=sha256:{'a' * 64},priorityClass.create=true",
+    "--set=serviceAccount.name=gpus,serviceAccount.annotations.role=x,updateStrategy.type=OnDelete",
+    "--set=monitor.scrapeTimeout=9s,monitor.relabelings[0].targetLabel=cluster,monitor.metricRelabelings[0].action=drop",
+    "--set=dashboards.enabled=true,dashboards.folder=GPUs,rules.enabled=true,rules.prices.*=2",
     "--set=tls.enabled=true,tls.cert=CERT,tls.key=KEY,config.processes.enable_accounting=true",
 )
 CHOICES = {"defaults": (), "everything": EVERYTHING} | {
@@ -41,6 +47,9 @@ def pods(documents):
 def cluster(tmp_path_factory):
     with kubernetes.cluster(tmp_path_factory.mktemp("cluster")) as running:
         running.must("kubectl apply -f deploy/kubernetes/base/namespace.yaml")
+        running.must(
+            "kubectl label namespace gpu-exporter resource.kubernetes.io/admin-access=true"
+        )
         yield running
 
 
@@ -57,12 +66,142 @@ def test_the_api_server_accepts_every_preset(cluster, choice):
             False,
         )
         assert [m["name"] for m in container["volumeMounts"] if not m.get("readOnly")] == ["state"]
-        assert "gpu" not in str(container["resources"])
+        assert "gpu" not in str([container["resources"][kind] for kind in ("requests", "limits")])
         security = container["securityContext"]
         assert security["readOnlyRootFilesystem"]
         if not security.get("privileged"):
             added = {"add": ["SYS_ADMIN"]} if choice == "everything" else {}
             assert security["capabilities"] == {"drop": ["ALL"], **added}
+
+
+def sensible_pairs():
+    nvidia = ("nvidia-runtime", "gpu-operator", "gpu-operator-dra", "gke")
+    yield from itertools.product(nvidia[:3], ["mixed"])
+    yield from itertools.product((*nvidia, "mixed"), ["mig"])
+    yield from itertools.product(("gpu-operator", "mixed"), ["gpu-operator-nri"])
+    yield "gpu-operator", "gpu-operator-dra"
+    yield from itertools.product((*nvidia, "amd", "mixed"), ["kube-prometheus-stack"])
+
+
+def runs_on(template, labels):
+    """As the DaemonSet controller decides, for the operators that the presets use."""
+    pod = template["spec"]
+    required = (
+        pod.get("affinity", {})
+        .get("nodeAffinity", {})
+        .get("requiredDuringSchedulingIgnoredDuringExecution")
+    )
+    rules = required["nodeSelectorTerms"][0]["matchExpressions"] if required else ()
+    fits = all((rule["key"] in labels) == (rule["operator"] == "Exists") for rule in rules)
+    return fits and pod.get("nodeSelector", {}).items() <= labels.items()
+
+
+@pytest.mark.parametrize("pair", list(sensible_pairs()), ids="+".join)
+def test_presets_combine_in_either_order(cluster, pair):
+    documents = render(*CHOICES[pair[0]], *CHOICES[pair[1]])
+    assert render(*CHOICES[pair[1]], *CHOICES[pair[0]]) == documents
+    cluster.must("kubectl create --dry-run=server --validate=strict -f -", documents)
+    is_dra = "gpu-operator-dra" in pair
+    nvidia_node = {"nvidia.com/gpu.present": "true", "cloud.google.com/gke-accelerator": "x"}
+    nvidia_node |= {} if is_dra else {"nvidia.com/gpu.deploy.client": "true"}
+    on_nvidia = [each for each in pods(documents) if runs_on(each, nvidia_node)]
+    on_amd = [
+        each
+        for each in pods(documents)
+        if runs_on(each, {"feature.node.kubernetes.io/amd-gpu": "true"})
+    ]
+    assert (len(on_nvidia), len(on_amd)) == ("amd" not in pair, bool({"amd", "mixed"} & {*pair}))
+    for template in on_nvidia:
+        has_class = not (is_dra or {"gke", "gpu-operator-nri"} & {*pair})
+        assert template["spec"].get("runtimeClassName") == ("nvidia" if has_class else None)
+        assert ("resourceClaims" in template["spec"]) == is_dra
+        for label in ("vfio-manager", "vgpu-manager") if "gpu-operator" in pair else ():
+            assert not runs_on(template, nvidia_node | {f"nvidia.com/gpu.deploy.{label}": "true"})
+    for template in on_amd if "mixed" in pair else ():
+        del template["spec"]["tolerations"]
+        assert "nvidia" not in str(template).lower() and "resourceClaims" not in template["spec"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((*CHOICES["amd"], *CHOICES["gpu-operator"]), "use presets/mixed.yaml"),
+        (
+            ("--set=rules.enabled=true,rules.alerts.GpuIdle.enabled=false",),
+            "there is no alert GpuIdle",
+        ),
+        (("--set=rules.enabled=true,rules.alerts.GpuXid.threshold=3",), "GpuXid has no threshold"),
+        (("--set=openshift.scc=true,serviceAccount.create=false",), "set serviceAccount.name"),
+    ],
+)
+def test_what_cannot_work_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        render(*arguments)
+
+
+def test_what_a_production_chart_has():
+    documents = render(*EVERYTHING, "--set=openshift.scc=true")
+    by_kind = {document["kind"]: document for document in documents}
+    (template,) = pods(documents)
+    pod, daemonset = template["spec"], by_kind["DaemonSet"]["spec"]
+    assert all(d["metadata"]["labels"]["team"] == "ops" for d in (*documents, template))
+    assert "team" not in daemonset["selector"]["matchLabels"]
+    assert (daemonset["updateStrategy"], daemonset["minReadySeconds"]) == ({"type": "OnDelete"}, 30)
+    assert pod["containers"][0]["image"].endswith(f"@sha256:{'a' * 64}")
+    assert pod["priorityClassName"] == by_kind["PriorityClass"]["metadata"]["name"]
+    assert by_kind["ServiceAccount"]["metadata"]["annotations"] == {"role": "x"}
+    scc = by_kind["SecurityContextConstraints"]
+    assert scc["users"] == [f"system:serviceaccount:gpu-exporter:{pod['serviceAccountName']}"]
+    assert (scc["allowedCapabilities"], scc["allowPrivilegedContainer"]) == (["SYS_ADMIN"], False)
+    assert {kind for volume in pod["volumes"] for kind in volume} - {"name"} <= set(scc["volumes"])
+    (endpoint,) = by_kind["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert (
+        endpoint["relabelings"][-1] == {"targetLabel": "cluster"}
+        and endpoint["scrapeTimeout"] == "9s"
+    )
+    assert endpoint["metricRelabelings"][3:] == [{"action": "drop"}]
+    assert by_kind["Service"]["spec"]["publishNotReadyAddresses"]
+    boards = [d["metadata"] for d in documents if "grafana_dashboard" in d["metadata"]["labels"]]
+    assert [each["annotations"] for each in boards] == [{"grafana_folder": "GPUs"}] * 4
+
+
+def test_the_values_in_the_docs_tune_the_alerts(tmp_path):
+    examples = [block for block in docs.blocks("yaml") if block.startswith("# values.yaml")]
+    files = [f"--values={tmp_path}/{n}.yaml" for n in range(len(examples))]
+    for number, example in enumerate(examples):
+        write(tmp_path / f"{number}.yaml", example)
+    (spec,) = (d["spec"] for d in render(*files) if d["kind"] == "PrometheusRule")
+    write(tmp_path / "rules.yaml", yaml.safe_dump(spec))
+    subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules.yaml"], check=True)
+    alerts = {rule.get("alert"): rule for group in spec["groups"] for rule in group["rules"]}
+    assert "GpuUsedWithoutAllocation" not in alerts and "< 0.1\n" in alerts["GpuHeldIdle"]["expr"]
+    assert alerts["GpuHeldIdle"]["labels"] == {"severity": "warning", "team": "ml-platform"}
+    assert (alerts["GpuDown"]["for"], alerts["GpuDown"]["labels"]["team"]) == ("5m", "gpu-oncall")
+    assert (
+        alerts["GpuXid"]["annotations"]["runbook_url"] == "https://wiki.example/gpu-runbook#gpuxid"
+    )
+
+
+def test_the_releases_values_keep_their_meaning(tmp_path):
+    """Its values.yaml as a user's own file, and as all that `--reuse-values` leaves."""
+    released = ROOT / "tests/release/values/785f061.yaml"
+    switches = "--set=monitor.enabled=true,rules.enabled=true,dashboards.enabled=true"
+    assert render(f"--values={released}", switches) == render(switches)
+    shutil.copytree(ROOT / CHART, tmp_path / "chart")
+    shutil.copy(released, tmp_path / "chart/values.yaml")
+    subprocess.run(
+        [program("helm"), "template", tmp_path / "chart", switches], check=True, capture_output=True
+    )
+
+
+def test_a_packaged_chart_has_its_rules_and_dashboards(tmp_path):
+    helm = program("helm")
+    subprocess.run([helm, "package", ROOT / CHART], cwd=tmp_path, check=True)
+    switches = "--set=rules.enabled=true,dashboards.enabled=true"
+    printed = subprocess.check_output(
+        [helm, "template", *tmp_path.glob("*.tgz"), switches], text=True
+    )
+    assert "alert: GpuXid" in printed and '"uid": "gpu-job"' in printed
 
 
 def test_validation_is_really_strict(cluster):
@@ -85,7 +224,7 @@ def test_the_commands_in_the_docs(cluster):
             listed = cluster.must(
                 "kubectl -n gpu-exporter get daemonset,servicemonitor,prometheusrule,configmap -o name"
             )
-            assert len(listed.stdout.split()) == 7
+            assert len(listed.stdout.split()) == 8
             cluster.must("helm uninstall gpu-exporter --namespace gpu-exporter")
 
 
@@ -116,7 +255,7 @@ def test_a_daemonset_can_turn_off_what_the_release_turns_on():
         )
     )
     assert "privileged" not in pod["spec"]["containers"][0]["securityContext"]
-    assert [volume["name"] for volume in pod["spec"]["volumes"]] == ["config", "sys"]
+    assert [volume["name"] for volume in pod["spec"]["volumes"]] == ["config", "run", "sys"]
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -186,3 +325,12 @@ def test_the_containers_own_arguments_and_config_start_the_daemon(host, kubelet,
     eventually(lambda: scrape().get("gpu_exporter_store_up") == 1)
     assert scrape().get("gpu_process_info", pod="train") == 1
     assert not daemon.lines("level=warning")
+
+
+def test_null_drops_what_a_daemonset_would_inherit():
+    own = "daemonSets.a.nodeSelector.pool=null,daemonSets.a.env.NVIDIA_VISIBLE_DEVICES=null,daemonSets.a.affinity=null"
+    (template,) = pods(
+        render(*CHOICES["gke"], f"--set=nodeSelector.pool=a,nodeSelector.zone=b,{own}")
+    )
+    assert template["spec"]["nodeSelector"] == {"zone": "b"} and "affinity" not in template["spec"]
+    assert "NVIDIA_VISIBLE_DEVICES" not in str(template)

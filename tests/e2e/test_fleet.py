@@ -12,6 +12,7 @@ import yaml
 from pytest import approx
 
 from generate import manifests, recording
+from tests.standin import Mig
 from tests.support import dashboards, docs
 from tests.support.host import write
 from tests.support.needs import ROOT, program
@@ -44,7 +45,10 @@ def as_the_operator_would(targets):
     return job(
         name="serviceMonitor/gpu-exporter/gpu-exporter/0",
         static_configs=[
-            {"targets": [address], "labels": own | {"__meta_kubernetes_pod_node_name": node}}
+            {
+                "targets": [address],
+                "labels": own | {"__meta_kubernetes_pod_node_name": node, "cluster": node[:4]},
+            }
             for node, address in targets.items()
         ],
         honor_labels=endpoint["honorLabels"],
@@ -54,12 +58,36 @@ def as_the_operator_would(targets):
 
 
 def quick_alerts():
-    (group,) = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"]
-    return {**group, "interval": "1s", "rules": [rule | {"for": "1s"} for rule in group["rules"]]}
+    groups = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"]
+    return [
+        group | {"interval": "1s", "rules": [rule | {"for": "1s"} for rule in group["rules"]]}
+        for group in groups
+    ]
+
+
+def prices():
+    settings = "--set=rules.enabled=true", '--set-json=rules.prices={"nvidia h100*": 2.5}'
+    (rules,) = (
+        d for d in manifests.render(program("helm"), *settings) if d["kind"] == "PrometheusRule"
+    )
+    return rules["spec"]["groups"][-1] | {"interval": "1s"}
+
+
+def assert_is_one_table(board, panel):
+    """Each column has its heading, and each thing has one row and not one for each query."""
+    rows = board.table(panel["title"])
+    headings = set(panel["transformations"][1]["options"]["renameByName"].values())
+    assert headings <= rows[0].keys() and not {"Time", "__name__"} & rows[0].keys(), panel["title"]
+    things = [tuple(value for key, value in row.items() if key not in headings) for row in rows]
+    assert len(set(things)) == len(things), panel["title"]
+    assert any(all(row[heading] is not None for heading in headings) for row in rows), panel[
+        "title"
+    ]
 
 
 def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
-    good, bad = host.nvidia().gpus
+    good, bad, split, _ = host.nvidia(gpus=4).gpus
+    split.partition(Mig(1, 3), Mig(2, 3))
     good.set(utilization=60, throttle_bits=0x8)
     serving = host.pod("ml", "infer-1")
     (
@@ -75,9 +103,9 @@ def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
         for n in range(3)
     }
     targets = {name: daemon.address for name, daemon in daemons.items()}
-    groups = [*recording.groups(minute=0.5), quick_alerts()]
+    groups = [*recording.groups(minute=0.5), *quick_alerts(), prices()]
     server = prometheus(as_the_operator_would(targets), groups=groups, interval="500ms")
-    eventually(lambda: server.value("count(gpu_up)") == 26, 40)
+    eventually(lambda: server.value("count(gpu_up)") == 28, 40)
 
     assert server.by("node", 'up{job="gpu-exporter"}') == dict.fromkeys(targets, 1)
     assert not server.query(
@@ -94,7 +122,7 @@ def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
     firing = 'ALERTS{alertstate="firing", severity="critical"}'
     eventually(lambda: server.by("alertname", firing).keys() == {"GpuDown", "GpuXid"})
     ((labels, _),) = server.query('ALERTS{alertstate="firing", alertname="GpuDown"}')
-    entry = (ROOT / "docs/runbook.md").read_text().partition("## GpuDown\n")[2]
+    entry = (ROOT / "docs/runbook.md").read_text()
     query = re.search(r"(?s)```promql\n(.*?)```", entry)[1]
     hit = server.query(
         query.replace("$instance", labels["instance"]).replace("$uuid", labels["uuid"])
@@ -111,24 +139,31 @@ def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
             block.replace("$instance", "real").replace("$uuid", good.uuid).replace("$team", "ml")
         )
         assert server.query(filled), block
-    variables = {
-        "instance": "real",
-        "gpu": ".*",
-        "__range": "1h",
-        "__interval": "5s",
-        "__rate_interval": "5s",
+    for name, rollup in (*((name, "1m") for name in dashboards.NAMES), ("usage", "1h")):
+        board = dashboards.Dashboard(name, server, 120, instance="real", rollup=rollup)
+        assert all(board.options.values()), board.options
+        for panel in board.panels:
+            assert all(board.results(panel).values()), (name, panel["title"])
+            if panel["type"] == "table" and rollup == "1m":
+                assert_is_one_table(board, panel)
+
+    fleet = dashboards.Dashboard("fleet", server, cluster="real")
+    assert fleet.table("Models and drivers") == [
+        {"model": "NVIDIA H100 80GB HBM3", "driver_version": "595.71.05", "GPUs": 4, "Free": 2}
+    ]
+    assert fleet.table("MIG profiles") == [{"profile": "3g.30gb", "Instances": 2, "In use": 0}]
+    assert {row["reason"] for row in fleet.table("Problems")} == {
+        "xid_79",
+        "gpu_lost",
+        "hardware_slowdown",
     }
-    for name, rollup in (("fleet", ""), ("node", ""), ("usage", "1m"), ("usage", "1h")):
-        for title, expr, instant in dashboards.queries(name, rollup=rollup, **variables):
-            over = {} if instant else {"start": time.time() - 10, "end": time.time(), "step": 1}
-            assert server.api("query" if instant else "query_range", query=expr, **over)[
-                "result"
-            ], (name, title)
-    for variable in dashboards.load("node")["templating"]["list"][1:]:
-        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        assert server.api(
-            f"label/{label}/values", **{"match[]": selector.replace("$instance", "real")}
-        )
+    costs = dashboards.Dashboard("usage", server).table("Cost by team and model")
+    assert {row["model"]: row["Cost"] and round(row["Cost"] / row["Held"], 6) for row in costs} == {
+        "NVIDIA H100 80GB HBM3": 2.5,
+        "Simulated H100": None,
+    }
+    only_ml = dashboards.Dashboard("usage", server, namespace="ml").table("By namespace")
+    assert [row["namespace"] for row in only_ml] == ["ml"]
     assert not [
         rule
         for group in server.api("rules")["groups"]
@@ -205,3 +240,13 @@ def test_a_restart_counts_nothing_twice_and_the_hours_match_the_minutes(host, pr
         lambda: recorded(server, "team:gpu_held_hours", "account", "1h")["ml"] == approx(minutes),
         45,
     )
+
+
+def test_the_collectors_example_scrapes_the_daemon(host, prometheus):
+    """The Collector's receiver embeds Prometheus's own scrape config."""
+    (example,) = (block for block in docs.blocks("yaml") if block.startswith("# collector.yaml"))
+    address = host.serve(backend="simulated").address
+    receiver = yaml.safe_load(example.replace("127.0.0.1:9450", address))["receivers"]["prometheus"]
+    (config,) = receiver["config"]["scrape_configs"]
+    server = prometheus(config | {"scrape_interval": "1s"})
+    eventually(lambda: server.value('count(gpu_up{job="gpu-exporter"})') == 8, 40)

@@ -74,9 +74,9 @@ def test_the_dockerfiles_install_steps(host):
     assert_serves(host, host.root / "opt/bin/gpu-exporter")
 
 
-def test_linters_accept_the_dockerfile_and_the_workflow():
+def test_linters_accept_the_dockerfile_and_the_workflows():
     assert run(program("hadolint"), ROOT / "Dockerfile") == ""
-    assert run(program("actionlint"), ROOT / ".github/workflows/ci.yaml") == ""
+    assert run(program("actionlint"), *(ROOT / ".github/workflows").iterdir()) == ""
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -1,6 +1,5 @@
 """Pod labels and controllers from a real API server, with the chart's own role."""
 
-import json
 import signal
 
 import pytest
@@ -8,7 +7,7 @@ from pytest import approx
 
 from tests.e2e.test_chart import pods, render
 from tests.support import kubernetes
-from tests.support.host import Pod, write
+from tests.support.host import write
 
 ON = "--set=config.kubernetes.pods=true"
 SETTINGS = {"pods": True, "pod_labels": ["team", "app.kubernetes.io/part-of"]}
@@ -28,23 +27,7 @@ def cluster(tmp_path_factory):
 def create(cluster, host):
     """Make a pod on this test's own node. It has no log folder."""
 
-    def create(name, labels=None, owner=None, annotations=None, limits=None, namespace="ml"):
-        metadata = {
-            "name": name,
-            "namespace": namespace,
-            "labels": labels,
-            "annotations": annotations,
-        }
-        if owner:
-            reference = {"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": "1"}
-            metadata["ownerReferences"] = [reference | {"controller": True}]
-        container = {"name": "main", "image": "x", "resources": {"limits": limits}}
-        spec = {"nodeName": node(host), "containers": [container]}
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        made = json.loads(cluster.must("kubectl create -o json -f -", [pod]).stdout)
-        return Pod(namespace, name, given_uid=made["metadata"]["uid"])
-
-    return create
+    return lambda name, *facts, **more: cluster.create_pod(name, node(host), *facts, **more)
 
 
 def node(host):

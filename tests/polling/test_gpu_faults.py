@@ -15,7 +15,8 @@ FAULTS = {
     "errs": (nv.NVML_ERROR_UNKNOWN, "Unknown Error"),
     "crashes": (CRASH, "Segmentation fault"),
 }
-KEPT_WHILE_DOWN = {"gpu_up", "gpu_info", "gpu_workload_start_time_seconds"}
+KEPT_WHILE_DOWN = {"gpu_up", "gpu_info", "gpu_platform_info", "gpu_workload_start_time_seconds"}
+KEPT_WHILE_DOWN |= {"gpu_health_status", "gpu_health_problem", "gpu_health_victim_info"}
 
 
 def up(scrape):

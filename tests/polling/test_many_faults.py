@@ -52,7 +52,10 @@ def test_the_healthy_ones_pause_once_and_lose_no_held_time(host, layout, one_loc
         watch.until(lambda s: s.by("gpu", "gpu_up") == expected)
         last = daemon.after_polls(8)
     assert last.by("gpu", "gpu_up") == expected
-    assert len(last.all("gpu_power_watts")) == sum(expected.values())
+    # A slow GPU's reading may be withdrawn while its next one is on the way.
+    read = {int(index) for index in last.by("gpu", "gpu_power_watts")}
+    assert {layout[index] for index in read} <= {".", "s"}
+    assert read >= {index for index, kind in enumerate(layout) if kind == "."}
     for index, kind in enumerate(layout):
         if kind in ".s":
             assert set(watch.values("gpu_up", gpu=index)) == {1}

@@ -51,6 +51,13 @@ TEXT(nvmlDeviceGetName, "name")
 TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
+TEXT(nvmlDeviceGetInforomImageVersion, "inforom_image")
+VALUE(nvmlDeviceGetBrand, nvmlBrandType_t, "brand")
+VALUE(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode")
+VALUE(nvmlDeviceGetVirtualizationMode, nvmlGpuVirtualizationMode_t, "virtual_mode")
+VALUE(nvmlDeviceGetPowerManagementDefaultLimit, unsigned, "power_max_limit_mw")
+SELECTED(nvmlDeviceGetApplicationsClock, nvmlClockType_t, unsigned, "application_mhz")
+MODE(nvmlDeviceGetAutoBoostedClocksEnabled, nvmlEnableState_t, "autoboost")
 VALUE(nvmlDeviceGetMinorNumber, unsigned, "minor")
 VALUE(nvmlDeviceGetFanSpeed, unsigned, "fan")
 VALUE(nvmlDeviceGetPowerUsage, unsigned, "power_mw")
@@ -82,6 +89,29 @@ nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, u
     DEVICE(device);
     READ(device, "power_max_limit_mw", 0, high);
     *low = *high / 4;
+    return NVML_SUCCESS;
+}
+
+/* Few boards have the power object. */
+nvmlReturn_t nvmlDeviceGetInforomVersion(nvmlDevice_t device, nvmlInforomObject_t object, char *out,
+                                         unsigned room) {
+    DEVICE(device);
+    if (object == NVML_INFOROM_POWER) return NVML_ERROR_NOT_FOUND;
+    return copy_text(object == NVML_INFOROM_ECC ? "inforom_ecc" : "inforom_oem", device->gpu, 0, out, room);
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    DEVICE(device);
+    READ(device, "capability", 0, major);
+    READ(device, "capability", 1, minor);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t *bar) {
+    DEVICE(device);
+    READ(device, "bar1", 0, &bar->bar1Total);
+    READ(device, "bar1", 1, &bar->bar1Used);
+    bar->bar1Free = bar->bar1Total - bar->bar1Used;
     return NVML_SUCCESS;
 }
 

@@ -1,10 +1,12 @@
 """The queries of the shipped dashboards, with their variables filled in as Grafana would."""
 
 import json
+import os
 import re
+import subprocess
 import time
 
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 
 NAMES = ("fleet", "node", "job", "usage")
 
@@ -61,3 +63,14 @@ class Dashboard:
             answer = self._server.api(path, query=self._filled(target["expr"]), **over)
             found[target["refId"]] = answer["result"]
         return found
+
+    def table(self, title):
+        """Its rows, after Grafana's own transformations."""
+        panel = self.panel(title)
+        printed = subprocess.check_output(
+            [program("node"), ROOT / "tests/grafana/transform.cjs"],
+            input=json.dumps({"panel": panel, "results": self.results(panel)}).encode(),
+            env=os.environ | {"NODE_PATH": str(ROOT / ".tools/grafana/node_modules")},
+        )
+        (rows,) = json.loads(printed)  # with several, Grafana would show one and hide the rest
+        return rows

@@ -1,5 +1,6 @@
 """Nodes that live through hours in a moment: the real books and store, on a clock of the test's."""
 
+import re
 from dataclasses import dataclass
 
 from exporter.bookkeeper import Bookkeeper, Clock
@@ -24,6 +25,7 @@ from tests.support.host import write
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB"
 WATTS, GIB = 360, 1 << 30
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
 _EXPORTED = ("gpu_usage", "gpu_workload", "gpu_info", "gpu_pod", "gpu_slurm", "gpu_memory_total")
 
 
@@ -170,4 +172,4 @@ class Node:
         """(name, labels, value) of the series that reports read."""
         metrics = [metric for metric in catalogue.CATALOGUE if metric.name.startswith(_EXPORTED)]
         families = native.families(self.books.snapshot(), metrics, 0) if self.books else ()
-        return [(s.name, s.labels, s.value) for family in families for s in family.samples]
+        return [(f.name, dict(_LABEL.findall(text)), v) for f in families for text, v in f.samples]

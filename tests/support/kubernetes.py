@@ -1,14 +1,17 @@
 """A real kube-apiserver and etcd on loopback. Nothing runs the pods."""
 
 import contextlib
+import http.client
+import json
 import os
 import secrets
+import ssl
 import subprocess
 
 import yaml
 
 from tests.support.certificates import Authority
-from tests.support.host import write
+from tests.support.host import Pod, write
 from tests.support.needs import ROOT, program
 from tests.support.prometheus import free_port
 from tests.support.waiting import eventually
@@ -39,6 +42,7 @@ def _operator_kinds():
     endpoint = _object(
         port=_TEXT,
         interval=_TEXT,
+        scrapeTimeout=_TEXT,
         scheme=_TEXT,
         honorLabels={"type": "boolean"},
         tlsConfig=_object(serverName=_TEXT, ca=_object(secret=_object(name=_TEXT, key=_TEXT))),
@@ -98,6 +102,37 @@ class Cluster:
         write(host.root / "service-account/token", self.must(line).stdout)
         write(host.root / "service-account/ca.crt", (self.folder / "ca.crt").read_bytes())
         return {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.port)}
+
+    def raw_patch(self, path, patch, token_file):
+        """The server's answer. kubectl would first read the object, which takes another right."""
+        context = ssl.create_default_context(cafile=self.folder / "ca.crt")
+        headers = {
+            "Authorization": f"Bearer {token_file.read_text().strip()}",
+            "Content-Type": "application/strategic-merge-patch+json",
+        }
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", self.port, context=context)
+        ) as server:
+            server.request("PATCH", path, patch, headers)
+            return server.getresponse().read().decode()
+
+    def create_pod(
+        self, name, node, labels=None, owner=None, annotations=None, limits=None, namespace="ml"
+    ):
+        metadata = {
+            "name": name,
+            "namespace": namespace,
+            "labels": labels,
+            "annotations": annotations,
+        }
+        if owner:
+            reference = {"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": "1"}
+            metadata["ownerReferences"] = [reference | {"controller": True}]
+        container = {"name": "main", "image": "x", "resources": {"limits": limits}}
+        spec = {"nodeName": node, "containers": [container]}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        made = json.loads(self.must("kubectl create -o json -f -", [pod]).stdout)
+        return Pod(namespace, name, given_uid=made["metadata"]["uid"])
 
     def shell(self, line, documents=None):
         text = documents and yaml.safe_dump_all(documents)

@@ -25,7 +25,7 @@ def job(*addresses, name="gpu-exporter", **options):
 
 
 class Prometheus:
-    def __init__(self, folder, jobs, groups=(), interval="250ms", flags=()):
+    def __init__(self, folder, jobs, groups=(), interval="250ms", flags=(), alertmanager=None):
         folder.mkdir(exist_ok=True)
         (folder / "rules.yaml").write_text(yaml.safe_dump({"groups": list(groups)}))
         config = {
@@ -33,6 +33,10 @@ class Prometheus:
             "rule_files": ["rules.yaml"],
             "scrape_configs": jobs,
         }
+        if alertmanager:
+            config["alerting"] = {
+                "alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]
+            }
         (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
         self.address = f"127.0.0.1:{free_port()}"
         argv = [

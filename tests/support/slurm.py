@@ -43,8 +43,12 @@ class Slurm:
         (self.folder / name).chmod(0o755)
         return self.folder / name
 
+    def health_check(self, variables, name="health"):
+        script = ROOT / "deploy/slurm/health-check.sh"
+        return self.script(name, script, SLURM_PATH=_USR / "bin", **variables)
 
-def _configure(slurm, host, gres, resources):
+
+def _configure(slurm, host, gres, resources, health):
     folder, node = slurm.folder, slurm.node
     write(folder / "gres.conf", gres.replace("/dev/", f"{folder}/dev/"))
     for word in gres.replace(",", " ").replace("=", " ").split():
@@ -85,19 +89,22 @@ def _configure(slurm, host, gres, resources):
         "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=16 Gres={resources}",
         "PartitionName": "gpu Nodes=ALL Default=YES",
     }
+    if health:
+        settings |= {"HealthCheckProgram": slurm.health_check(health), "HealthCheckInterval": 2}
     write(folder / "slurm.conf", "".join(f"{key}={value}\n" for key, value in settings.items()))
 
 
 @contextlib.contextmanager
-def cluster(host, gres, resources):
-    """`gres` is the text of gres.conf, and `resources` the node's Gres."""
+def cluster(host, gres, resources, health=None):
+    """`gres` is the text of gres.conf, and `resources` the node's Gres. With `health`, the
+    shipped health check runs with those variables."""
     # Slurm listens on the address of the host's name.
     assert socket.gethostbyname(socket.gethostname()).startswith("127.")
     with tempfile.TemporaryDirectory(prefix="slurm") as name, contextlib.ExitStack() as stack:
         slurm = Slurm(folder := Path(name))
         folder.chmod(0o755)
         (folder / "state").mkdir(), (folder / "spool").mkdir()
-        _configure(slurm, host, gres, resources)
+        _configure(slurm, host, gres, resources, health)
         log = stack.enter_context(open(host.root / "slurm.log", "w"))
 
         def start(*argv):

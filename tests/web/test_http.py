@@ -6,6 +6,7 @@ import http.client
 import socket
 import time
 
+import pynvml as nv
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
 
@@ -22,7 +23,9 @@ PROMETHEUS_ACCEPTS = (
 
 @pytest.fixture
 def daemon(host):
-    return host.serve(backend="simulated", interval="1h")
+    daemon = host.serve(backend="simulated", interval="1h")
+    daemon.until(lambda s: s.get("gpu_exporter_source_up", source="own_process"))
+    return daemon
 
 
 def exchange(daemon, data):
@@ -160,3 +163,18 @@ def test_clients_that_never_read_cannot_keep_every_snapshot_alive(host):
             polls = daemon.polls()
             eventually(lambda polls=polls: daemon.polls() > polls)
         assert len(answers[0].read()) < size / 1.1 < len(answers[-1].read())
+
+
+def test_a_rollout_waits_for_a_driver_but_not_for_a_bad_gpu(host):
+    node = host.nvidia(installed=False)
+    daemon = host.serve()
+    assert daemon.request("/-/ready?driver=1").status == 503
+    node.gpus[0].fail(nv.NVML_ERROR_GPU_IS_LOST), node.install()
+    eventually(lambda: daemon.request("/-/ready?driver=1").status == 200)
+    node.fail(nv.NVML_ERROR_DRIVER_NOT_LOADED)
+    daemon.until(lambda s: s.get("gpu_exporter_backend_up") == 0)
+    assert daemon.request("/-/ready?driver=1").status == 200
+
+
+def test_a_node_without_gpus_holds_up_no_rollout(host):
+    assert host.serve(backend="auto").request("/-/ready?driver=1").status == 200

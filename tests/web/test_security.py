@@ -1,5 +1,6 @@
 """TLS, client certificates and passwords, on the real daemon."""
 
+import re
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from exporter.web.rate_limit import Limiter, Rate
 from tests.support.certificates import Authority, basic, hashed, serve_with
 from tests.support.host import write
 from tests.support.scrape import Scrape
@@ -135,28 +137,27 @@ def test_wrong_passwords_starve_neither_polls_nor_a_good_scraper(host):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rate_limit": {"burst": 1}}, "rate_limit is not supported"),
-        ({"tls_server_config": {"cipher_suites": ["x"]}}, "cipher_suites is not supported"),
-        ({"tls_server_config": {"curve_preferences": ["x"]}}, "curve_preferences is not supported"),
+        ({"rate_limit": {"interval": "often"}}, "interval: expected a duration"),
+        ({"tls_server_config": {"cipher_suites": ["x"]}}, "cipher_suites: expected one of"),
+        ({"tls_server_config": {"curve_preferences": ["x"]}}, "curve_preferences: expected one of"),
         (
             {"tls_server_config": {"client_auth_type": "RequireAnyClientCert"}},
-            "'RequireAnyClientCert' is not supported",
+            "client_auth_type: we cannot demand",
         ),
-        ({"tls_server_config": {"min_version": "TLS10"}}, "min_version: 'TLS10' is not supported"),
-        ({"tls_server_config": {"client_ca_file": "ca.crt"}}, "set client_auth_type"),
+        ({"tls_server_config": {"max_version": "TLS11"}}, "max_version: nothing below TLS12"),
         (
-            {"tls_server_config": {"client_auth_type": "RequireAndVerifyClientCert"}},
-            "needs client_ca_file",
+            {"tls_server_config": {"client_allowed_sans": []}},
+            "client_allowed_sans: clients would go unchecked",
         ),
+        ({"tls_server_config": {"client_ca_file": "ca.crt"}}, "set client_auth_type"),
         ({"tls_server_config": {"key_file": "gone.key"}}, "key_file: cannot read"),
         ({"tls_server_config": {"key_file": "ca.crt"}}, "cannot use the certificate"),
         ({"tls_server_config": {"certfile": "x"}}, "did you mean cert_file?"),
-        ({"http_server_config": {"http2": True}}, "http2 is not supported"),
         (
             {"http_server_config": {"headers": {"X-Frame-Options": "a\r\nb: c"}}},
             "expected printable text",
         ),
-        ({"basic_auth_users": {"prom": "plain"}}, "the password of 'prom' is not a bcrypt hash"),
+        ({"basic_auth_users": {"prom": "plain"}}, "prom: this password is not a bcrypt hash"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(host, change, message):
@@ -164,4 +165,52 @@ def test_what_is_not_supported_is_refused_by_name(host, change, message):
     write(host.root / "web.yaml", yaml.safe_dump(change | {"tls_server_config": tls}))
     result = host.run("--web.config.file", host.root / "web.yaml")
     (line,) = result.stderr.splitlines()
-    assert result.returncode == 2 and message in line and "web.yaml" in line
+    assert result.returncode == 2 and message in line and re.search(r"web.yaml: line \d+: ", line)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tls_server_config: {}\nhttp_server_config: {}\nbasic_auth_users: {}\n",
+        "tls_server_config:\n  cert_file:\n  min_version: TLS12\nbasic_auth_users:\nrate_limit:\n",
+        "http_server_config: {http2: true, headers: {X-XSS-Protection: ''}}\nrate_limit: {burst: 0}\n",
+    ],
+)
+def test_the_empty_sections_of_a_packaged_file_mean_plain_http(host, text):
+    write(host.root / "web.yaml", text)
+    assert status(host.serve("--web.config.file=web.yaml", **SIMULATED)) == 200
+
+
+def test_cipher_suites_and_curves(host):
+    authority = Authority(host.root)
+    tls = authority.issue("server", "127.0.0.1") | {
+        "min_version": "TLS10",
+        "client_auth_type": "RequestClientCert",
+        "cipher_suites": ["TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "TLS_AES_128_GCM_SHA256"],
+        "prefer_server_cipher_suites": True,
+        "curve_preferences": ["CurveP384", "CurveP256"],
+    }
+    daemon, _ = serve_with(host, {"tls_server_config": tls}, **SIMULATED)
+
+    def offering(cipher, curve, version):
+        context = authority.client()
+        context.maximum_version = version
+        context.set_ciphers(f"ECDHE-ECDSA-{cipher}"), context.set_ecdh_curve(curve)
+        return status(daemon, context)
+
+    assert offering("AES256-GCM-SHA384", "prime256v1", ssl.TLSVersion.TLSv1_2) == 200
+    assert offering("AES128-GCM-SHA256", "prime256v1", ssl.TLSVersion.TLSv1_2) == "refused"
+    assert offering("AES128-GCM-SHA256", "prime256v1", ssl.TLSVersion.TLSv1_3) == 200
+    assert offering("AES128-GCM-SHA256", "secp521r1", ssl.TLSVersion.TLSv1_3) == "refused"
+
+
+def test_the_rate_limit_spares_the_probes(host):
+    daemon, _ = serve_with(host, {"rate_limit": {"interval": "1h", "burst": 2}}, **SIMULATED)
+    assert [status(daemon) for _ in range(4)] == [200, 200, 429, 429]
+    assert status(daemon, path="/-/healthy") == 200
+
+
+def test_requests_are_earned_back_up_to_the_burst():
+    limiter = Limiter()
+    times = 100, 100, 100, 109, 110, 500, 500, 500
+    assert [limiter.allows(Rate(10, 2), now) for now in times] == [1, 1, 0, 0, 1, 1, 1, 0]

@@ -4,13 +4,30 @@ image:
   # No image is published. Build the Dockerfile, push it, and name it here.
   repository: localhost/gpu-exporter
   tag: ""  # the chart's appVersion
+  digest: ""  # sha256:..., which wins over the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 fullnameOverride: ""
 port: 9450
+# For every object and pod.
+commonLabels: {}
+
+serviceAccount:
+  # With null there is one only where something needs it.
+  create: null
+  name: ""
+  annotations: {}
+# Makes a class that keeps the exporter on a full node. priorityClassName names an existing one.
+priorityClass:
+  create: false
+  value: 1000000
+# Lets the service account have the host's pids and folders on OpenShift.
+openshift:
+  scc: false
 
 # One DaemonSet for each entry, which may override any key from `config` to `extraVolumeMounts`.
-# Maps are merged. Without entries there is one DaemonSet.
+# Maps are merged, and null drops an inherited key. An entry that sets one vendor's backend
+# inherits nothing that names the other vendor. Without entries there is one DaemonSet.
 daemonSets: {}
 
 # The exporter's config file. The chart adds `web` and the host's `paths`.
@@ -23,6 +40,11 @@ env:
   NVIDIA_DRIVER_CAPABILITIES: utility
 runtimeClassName: ""
 priorityClassName: ""
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 10%}
+# A rollout goes on only once a new pod has had a working driver for this long.
+minReadySeconds: 30
 nodeSelector: {}
 affinity: {}
 tolerations:
@@ -35,6 +57,8 @@ resources:
   limits: {memory: 384Mi}
 # For nodes where no runtime hands the devices to the container.
 privileged: false
+# Gets NVIDIA's GPUs through a DRA claim with admin access, which takes none from a job.
+draAdminAccess: false
 # SYS_ADMIN is added by itself for config.processes.enable_accounting.
 extraCapabilities: []
 # The host's folders. They are mounted read-only, and only while config.workloads is enabled.
@@ -67,15 +91,31 @@ monitor:
   interval: 15s
   # On DCGM_* series, copy pod, namespace and container to exported_pod and so on.
   exportedLabels: false
+  scrapeTimeout: ""
+  # These come after the chart's own.
+  relabelings: []
+  metricRelabelings: []
 rules:
   enabled: false
   labels: {}
+  # Where your copy of docs/runbook.md is served. Each alert links to its own section.
+  runbookUrl: ""
+  # Labels for every alert.
+  alertLabels: {}
+  # By name: enabled, for, severity, labels, annotations, expr, and for GpuHeldIdle and
+  # GpuLagsItsJob also threshold. For example, GpuHeldIdle: {threshold: 0.1, labels: {team: ml}}
+  alerts: {}
+  # The price of a GPU-hour for the Usage dashboard, by a pattern on the model: {"*H100*": 2.4}
+  prices: {}
 
 # ConfigMaps for Grafana's sidecar.
 dashboards:
   enabled: false
   labels:
     grafana_dashboard: "1"
+  # The sidecar must have folderAnnotation: grafana_folder.
+  folder: ""
+  annotations: {}
 
 # Allows traffic in to the port alone, and out only to the API server, if the config needs that.
 networkPolicy:

@@ -5,9 +5,9 @@ metadata:
   name: gpu-exporter
   namespace: gpu-exporter
   labels:
-    app.kubernetes.io/name: gpu-exporter
-    app.kubernetes.io/instance: gpu-exporter
     app.kubernetes.io/component: default
+    app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/name: gpu-exporter
 data:
   config.yaml: |
     exit_after_backend_down: 15m
@@ -25,10 +25,11 @@ metadata:
   name: gpu-exporter
   namespace: gpu-exporter
   labels:
-    app.kubernetes.io/name: gpu-exporter
     app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/name: gpu-exporter
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: gpu-exporter
     app.kubernetes.io/instance: gpu-exporter
@@ -43,9 +44,9 @@ metadata:
   name: gpu-exporter
   namespace: gpu-exporter
   labels:
-    app.kubernetes.io/name: gpu-exporter
-    app.kubernetes.io/instance: gpu-exporter
     app.kubernetes.io/component: default
+    app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/name: gpu-exporter
 spec:
   selector:
     matchLabels:
@@ -55,12 +56,14 @@ spec:
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
+    type: RollingUpdate
+  minReadySeconds: 30
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: gpu-exporter
-        app.kubernetes.io/instance: gpu-exporter
         app.kubernetes.io/component: default
+        app.kubernetes.io/instance: gpu-exporter
+        app.kubernetes.io/name: gpu-exporter
       annotations:
         checksum/config: 4697537c9220ed465168d5973e5815d8b81eb490e58fb1b14567a1b92797de01
     spec:
@@ -103,7 +106,7 @@ spec:
           failureThreshold: 6
         readinessProbe:
           httpGet:
-            path: /-/ready
+            path: /-/ready?driver=1
             port: metrics
             scheme: HTTP
           timeoutSeconds: 5

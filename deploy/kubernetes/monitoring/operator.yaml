@@ -5,8 +5,8 @@ metadata:
   name: gpu-exporter
   namespace: gpu-exporter
   labels:
-    app.kubernetes.io/name: gpu-exporter
     app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/name: gpu-exporter
 spec:
   groups:
   - interval: 60s
@@ -650,8 +650,8 @@ metadata:
   name: gpu-exporter
   namespace: gpu-exporter
   labels:
-    app.kubernetes.io/name: gpu-exporter
     app.kubernetes.io/instance: gpu-exporter
+    app.kubernetes.io/name: gpu-exporter
 spec:
   selector:
     matchLabels:

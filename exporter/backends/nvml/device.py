@@ -18,6 +18,7 @@ from exporter.backends.base import ACCOUNTING_DENIED, Link, Settings
 from exporter.backends.nvml import fields as field_sets
 from exporter.backends.nvml import native, sensors, versions
 from exporter.backends.nvml.calls import Calls, describe, fatal_error, name_of
+from exporter.backends.nvml.details import Details
 from exporter.backends.nvml.events import XidWatcher
 from exporter.backends.nvml.fields import Batch
 from exporter.backends.nvml.gpm import Profiler
@@ -44,6 +45,7 @@ class Device:
         self._xids = xids
         self._calls = calls = Calls(link.progress)
         self._rare = Rare(calls)
+        self._details = Details(link.progress) if settings.dcgm_details else None
         self._driver: Driver | None = None
         self._batch = Batch(calls, "field values", (field_sets.ENERGY,))
         self._traffic: tuple[int, Batch] | None = None
@@ -138,6 +140,8 @@ class Device:
         fields = Fields(paced_time=calls.now, mode_enabled=self._read_modes())
         if calls.now >= self._rare_due:
             self._rare_fields = (self._rare.read_limits if only_usage else self._rare.read)(handle)
+            if self._details:
+                self._rare_fields.dcgm_details = self._details.read(handle, calls.now)
             rest = self._settings.rare_interval - self._settings.interval / 2  # polls jitter
             self._rare_due = 0.0 if calls.failed else calls.now + rest
         if self._has_gpm is None:
@@ -209,8 +213,8 @@ class Device:
         before, now = self._throttled_seconds, fields.throttled_seconds
         rising = [reason for reason, seconds in now.items() if seconds != before.get(reason)]
         if in_full or rising != self._rising or "power_brake" not in now:
-            flags = sensors.throttle_reasons(self._calls, self.handle)
-            fields.throttled = self._paced_fields.throttled = flags
+            sensors.read_throttling(self._calls, self.handle, paced := self._paced_fields)
+            fields.throttled, fields.clock_event_bits = paced.throttled, paced.clock_event_bits
         self._throttled_seconds, self._rising = now, rising
 
     def _read_tenants(self, fields: Fields, since: int, in_full: bool) -> None:

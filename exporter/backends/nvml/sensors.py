@@ -61,11 +61,13 @@ def read_video(calls: Calls, handle: Handle, fields: Fields) -> None:
     fields.decoder_utilization_ratio = decoder[0] / 100 if decoder else None
 
 
-def throttle_reasons(calls: Calls, handle: Handle) -> dict[str, bool]:
+def read_throttling(calls: Calls, handle: Handle, fields: Fields) -> None:
     new = nv.nvmlDeviceGetCurrentClocksEventReasons
     old = nv.nvmlDeviceGetCurrentClocksThrottleReasons
-    bits = calls.either("throttle reasons", new, old, handle)
-    return {} if bits is None else {name: bool(bits & bit) for name, bit in _THROTTLE_BITS.items()}
+    bits = fields.clock_event_bits = calls.either("throttle reasons", new, old, handle)
+    fields.throttled = (
+        {} if bits is None else {name: bool(bits & bit) for name, bit in _THROTTLE_BITS.items()}
+    )
 
 
 def read_state(calls: Calls, handle: Handle, fields: Fields) -> None:

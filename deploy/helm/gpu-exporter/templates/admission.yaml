@@ -1,13 +1,10 @@
 {{- if include "gpu-exporter.uses" (list . "node_condition") }}
-{{- $account := include "gpu-exporter.name" . }}
-{{- $name := printf "%s-%s" .Release.Namespace $account -}}
+{{- $account := include "gpu-exporter.account" . }}
+{{- $name := include "gpu-exporter.clusterName" . -}}
 # A role cannot be limited to one node or one field. This policy does both, from Kubernetes 1.30 on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "gpu-exporter.labels" . | nindent 4 }}
+{{ include "gpu-exporter.clusterMetadata" . }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -31,10 +28,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "gpu-exporter.labels" . | nindent 4 }}
+{{ include "gpu-exporter.clusterMetadata" . }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]

@@ -1,7 +1,7 @@
 {{- range $set, $overrides := .Values.daemonSets | default (dict "default" dict) }}
 {{- $name := include "gpu-exporter.name" $ }}
 {{- if ne $set "default" }}{{ $name = printf "%s-%s" $name $set }}{{ end }}
-{{- with mergeOverwrite (deepCopy $.Values) $overrides }}
+{{- with include "gpu-exporter.merged" (list $.Values $overrides) | fromJson }}
 {{- $files := include "gpu-exporter.files" . }}
 {{- $component := dict "app.kubernetes.io/component" $set }}
 {{- $capabilities := .extraCapabilities }}
@@ -25,6 +25,18 @@ kind: ConfigMap
 {{ include "gpu-exporter.metadata" (list $ $name $component) }}
 data:
   {{- $files | nindent 2 }}
+{{- if .draAdminAccess }}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+{{ include "gpu-exporter.metadata" (list $ $name $component) }}
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpus
+          exactly: {deviceClassName: gpu.nvidia.com, allocationMode: All, adminAccess: true}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,27 +44,35 @@ kind: DaemonSet
 spec:
   selector:
     matchLabels:
-      {{- include "gpu-exporter.labels" $ | nindent 6 }}
+      {{- include "gpu-exporter.selector" $ | nindent 6 }}
       {{- toYaml $component | nindent 6 }}
   updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 10%
+    {{- $strategy := .updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" "10%")) }}
+    {{- ternary (pick $strategy "type") $strategy (eq (toString $strategy.type) "OnDelete") | toYaml | nindent 4 }}
+  minReadySeconds: {{ int .minReadySeconds }}
   template:
     metadata:
       labels:
-        {{- include "gpu-exporter.labels" $ | nindent 8 }}
-        {{- merge (dict) $component .podLabels | toYaml | nindent 8 }}
+        {{- include "gpu-exporter.labels" (list $ (merge (dict) $component .podLabels)) | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/config" (sha256sum $files)) .podAnnotations | toYaml | nindent 8 }}
     spec:
       hostPID: true
       {{- $asksTheApi := or (dig "kubernetes" "pods" false .config) (dig "kubernetes" "node_condition" false .config) }}
-      {{- if $asksTheApi }}
-      serviceAccountName: {{ include "gpu-exporter.name" $ }}
+      {{- with include "gpu-exporter.account" $ }}
+      serviceAccountName: {{ . }}
       {{- end }}
       automountServiceAccountToken: {{ $asksTheApi }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 5
+      {{- if and ($.Values.priorityClass).create (not .priorityClassName) }}
+      priorityClassName: {{ include "gpu-exporter.clusterName" $ }}
+      {{- end }}
+      {{- if .draAdminAccess }}
+      {{- $_ := set . "resources" (merge (dict "claims" (list (dict "name" "gpus"))) (.resources | default dict)) }}
+      resourceClaims:
+        - {name: gpus, resourceClaimTemplateName: {{ $name }}}
+      {{- end }}
       {{- range $key, $value := pick . "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "tolerations" "imagePullSecrets" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
@@ -60,7 +80,7 @@ spec:
       {{- end }}
       containers:
         - name: gpu-exporter
-          image: "{{ .image.repository }}:{{ .image.tag | default $.Chart.AppVersion }}"
+          image: "{{ .image.repository }}:{{ .image.tag | default $.Chart.AppVersion }}{{ with .image.digest }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .image.pullPolicy }}
           args: [serve, --config.file=/etc/gpu-exporter/config.yaml]
           env:
@@ -71,7 +91,7 @@ spec:
             - {name: GPU_EXPORTER_CONFIG_FILE, value: /etc/gpu-exporter/config.yaml}
             {{- range $variable, $value := .env }}
             - name: {{ $variable | quote }}
-              value: {{ $value | quote }}
+              value: {{ ternary (toJson $value) $value (kindIs "float64" $value) | quote }}
             {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .port }}}
@@ -80,7 +100,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /-/ready, port: metrics, scheme: {{ $scheme }}}
+            httpGet: {path: "/-/ready?driver=1", port: metrics, scheme: {{ $scheme }}}
             timeoutSeconds: 5
           resources:
             {{- toYaml .resources | nindent 12 }}
@@ -94,6 +114,10 @@ spec:
             # Kubernetes refuses to forbid escalation to a container that has SYS_ADMIN.
             allowPrivilegeEscalation: {{ has "SYS_ADMIN" $capabilities }}
             seccompProfile: {type: RuntimeDefault}
+            {{- if ($.Values.openshift).scc }}
+            # SELinux keeps an ordinary container from the kubelet's socket and the host's folders.
+            seLinuxOptions: {type: spc_t}
+            {{- end }}
             capabilities:
               drop: [ALL]
               {{- with $capabilities }}

@@ -7,10 +7,13 @@ kind: {{ .kind }}
 spec:
   selector:
     matchLabels:
-      {{- include "gpu-exporter.labels" $ | nindent 6 }}
+      {{- include "gpu-exporter.selector" $ | nindent 6 }}
   {{ ternary "endpoints" "podMetricsEndpoints" (eq .kind "ServiceMonitor") }}:
     - port: metrics
       interval: {{ .interval }}
+      {{- with .scrapeTimeout }}
+      scrapeTimeout: {{ . }}
+      {{- end }}
       honorLabels: true
       {{- if $.Values.tls.enabled }}
       scheme: https
@@ -26,10 +29,16 @@ spec:
         - {action: replace, replacement: gpu-exporter, targetLabel: job}
         # These must only ever name a workload, never the exporter.
         - {action: labeldrop, regex: pod|namespace|container|service|endpoint}
-      {{- if .exportedLabels }}
+        {{- with .relabelings }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- if or .exportedLabels .metricRelabelings }}
       metricRelabelings:
-        {{- range list "pod" "namespace" "container" }}
+        {{- range ternary (list "pod" "namespace" "container") (list) .exportedLabels }}
         - {action: replace, sourceLabels: [__name__, {{ . }}], regex: "DCGM_.+;(.+)", targetLabel: exported_{{ . }}}
+        {{- end }}
+        {{- with .metricRelabelings }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- end }}
 {{- end }}

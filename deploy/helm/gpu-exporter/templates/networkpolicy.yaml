@@ -5,7 +5,7 @@ kind: NetworkPolicy
 spec:
   podSelector:
     matchLabels:
-      {{- include "gpu-exporter.labels" . | nindent 6 }}
+      {{- include "gpu-exporter.selector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
   ingress:
     - ports:

@@ -1,17 +1,9 @@
 {{- if include "gpu-exporter.uses" (list . "pods" "node_condition") }}
-{{- $name := include "gpu-exporter.name" . }}
-{{- $role := printf "%s-%s" .Release.Namespace $name -}}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "gpu-exporter.metadata" (list . $name nil) }}
-automountServiceAccountToken: false
----
+{{- $name := include "gpu-exporter.account" . }}
+{{- $role := include "gpu-exporter.clusterName" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: {{ $role }}
-  labels:
-    {{- include "gpu-exporter.labels" . | nindent 4 }}
+{{ include "gpu-exporter.clusterMetadata" . }}
 rules:
   {{- if include "gpu-exporter.uses" (list . "pods") }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -22,10 +14,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: {{ $role }}
-  labels:
-    {{- include "gpu-exporter.labels" . | nindent 4 }}
+{{ include "gpu-exporter.clusterMetadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}

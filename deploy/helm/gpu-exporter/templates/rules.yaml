@@ -1,10 +1,44 @@
-{{- if .Values.rules.enabled -}}
+{{- with .Values.rules }}
+{{- if .enabled }}
+{{- include "gpu-exporter.require" (list $ (list "files/rules/alerts.yaml" "files/rules/recording.yaml")) }}
+{{- $settings := . }}{{ $groups := list }}{{ $unused := deepCopy (.alerts | default dict) }}
+
+{{- range $group := ($.Files.Get "files/rules/alerts.yaml" | fromYaml).groups }}
+{{- $rules := list }}
+{{- range $rule := $group.rules }}
+{{- $own := get $unused $rule.alert | default dict }}{{ $_ := unset $unused $rule.alert }}
+{{- with $settings.runbookUrl }}
+{{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" . (lower $rule.alert)) }}
+{{- end }}
+{{- if hasKey $own "threshold" }}
+{{- if not (has $rule.alert (list "GpuHeldIdle" "GpuLagsItsJob")) }}
+{{- fail (printf "rules.alerts.%s has no threshold; set its expr, or config.health" $rule.alert) }}
+{{- end }}
+{{- $_ := set $rule "expr" (regexReplaceAll "< [0-9.]+" $rule.expr (printf "< %v" $own.threshold)) }}
+{{- end }}
+{{- $_ := mergeOverwrite $rule (dict "labels" ($settings.alertLabels | default dict | deepCopy)) (pick $own "for" "expr" "labels" "annotations") (dict "labels" (pick $own "severity")) }}
+{{- if ne (toString $own.enabled) "false" }}{{ $rules = append $rules $rule }}{{ end }}
+{{- end }}
+{{- if $rules }}{{ $groups = append $groups (set $group "rules" $rules) }}{{ end }}
+{{- end }}
+{{- with $unused }}
+{{- fail (printf "rules.alerts: there is no alert %s; docs/runbook.md lists them" (keys . | sortAlpha | join ", ")) }}
+{{- end }}
+
+{{- $groups = concat $groups ($.Files.Get "files/rules/recording.yaml" | fromYaml).groups }}
+{{- $prices := list }}
+{{- range $pattern, $price := .prices }}
+{{- $regex := regexQuoteMeta $pattern | replace "\\*" ".*" | replace "\\?" "." | printf "(?i)%s" }}
+{{- $expr := printf "group by (cluster, model) (gpu_usage_gpus{model=~%q}) * %v" $regex $price }}
+{{- $prices = append $prices (dict "record" "model:gpu_hour:price" "expr" $expr "labels" (dict "pattern" $pattern)) }}
+{{- end }}
+{{- with $prices }}{{ $groups = append $groups (dict "name" "gpu-exporter.prices" "interval" "60s" "rules" .) }}{{ end -}}
+
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "gpu-exporter.metadata" (list . (include "gpu-exporter.name" .) .Values.rules.labels) }}
+{{ include "gpu-exporter.metadata" (list $ (include "gpu-exporter.name" $) .labels) }}
 spec:
   groups:
-    {{- range $path, $_ := .Files.Glob "files/rules/*.yaml" }}
-    {{- ($.Files.Get $path | fromYaml).groups | toYaml | nindent 4 }}
-    {{- end }}
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}
 {{- end }}

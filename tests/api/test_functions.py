@@ -72,7 +72,7 @@ pynvml.nvmlInit()
 with exporter.measure() as run:
     pynvml.nvmlShutdown()
     pynvml.nvmlInit()
-    time.sleep(8)
+    time.sleep(3)
 assert pynvml.nvmlDeviceGetCount() == 2
 print(json.dumps([run.duration_seconds, run.energy_joules, run.utilization_mean_ratio, run.memory_peak_bytes,
                   [(g.energy_joules, g.utilization_mean_ratio) for g in run.gpus], run.samples]))"""
@@ -81,7 +81,7 @@ print(json.dumps([run.duration_seconds, run.energy_joules, run.utilization_mean_
     assert each == [[approx(250 * seconds, rel=0.02), approx(load)] for load in (0.8, 0.4)]
     assert (mean, peak) == (approx(0.6), 6 * GIB)
     assert samples[0] == [0, 0, 0.8, 3 * GIB, 250]
-    assert 40 < len(samples) / 2 <= seconds / 0.05 + 4
+    assert 15 < len(samples) / 2 <= seconds / 0.05 + 4
 
 
 def test_the_share_of_one_pid(host):
@@ -121,3 +121,65 @@ except Exception as error:
         gpu.fail(fault)
         out, _ = script.communicate("\n")
     assert out.startswith(raised) and out.endswith("True\n")
+
+
+def test_a_gpu_that_the_pid_never_used_may_be_lost(host):
+    used, other = host.nvidia().gpus
+    used.set(utilization=90), used.start(host.process(10), GIB, 90)
+    source = """
+import exporter
+with exporter.measure(pid=10) as run:
+    print(flush=True)
+    input()
+print(run.error, round(run.utilization_mean_ratio, 2), run.gpus[1].energy_joules, run.gpus[1].whole.energy_joules)"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-c", source], env=host.environment(), text=True, **pipes
+    ) as script:
+        script.stdout.readline(), time.sleep(0.5)
+        other.fail(nv.NVML_ERROR_GPU_IS_LOST)
+        assert script.communicate("\n")[0] == "None 0.9 0.0 None\n"
+
+
+def test_a_pid_that_is_not_there_is_an_error(host):
+    host.nvidia()
+    result = host.python("import exporter\nwith exporter.measure(pid=999999): pass")
+    assert "ValueError: there is no process 999999" in result.stderr
+
+
+def test_the_config_file_of_the_environment_is_read(host, kubelet):
+    kubelet.grant(host.pod("ml", "train"), host.nvidia().gpus[1].uuid), kubelet.start()
+    host.configure(gpus=[1], paths={"kubelet_socket": None})
+    source = "node = exporter.snapshot()\nprint(json.dumps([[g.index for g in node.gpus], 'kubelet' in node.owner_source_up]))"
+    found = printed(
+        host,
+        source,
+        GPU_EXPORTER_CONFIG_FILE=str(host.config_path),
+        GPU_EXPORTER_PATHS_KUBELET_SOCKET=None,
+    )
+    assert found == [[1], False]
+
+
+def test_in_a_notebook(host):
+    host.nvidia().gpus[0].set(name="<b>H100", power_mw=250_000)
+    source = """
+import pandas, pickle
+node = exporter.snapshot()
+with exporter.Meter() as meter, meter.window("<i>") as run:
+    time.sleep(0.3)
+frame = pandas.DataFrame(run.samples)
+assert pickle.loads(pickle.dumps(run)).to_dict() == run.to_dict()
+print(json.dumps([node._repr_html_(), run._repr_html_(), node.to_dict(), run.to_dict(),
+                  list(frame), frame.groupby("gpu").power_watts.mean().tolist()]))"""
+    *tables, node, run, columns, watts = printed(host, source)
+    assert [table.count("<tr>") for table in tables] == [3, 4]
+    assert all("&lt;b&gt;H100" in table and "<i>" not in table for table in tables)
+    assert node["gpus"][0]["power_watts"] == run["samples"][0]["power_watts"] == 250
+    assert columns == [
+        "time_seconds",
+        "gpu",
+        "utilization_ratio",
+        "memory_used_bytes",
+        "power_watts",
+    ]
+    assert watts == [250, 70]

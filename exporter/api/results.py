@@ -1,0 +1,85 @@
+"""What a measurement gives."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
+
+from exporter.api import notebook
+
+
+class MeasureError(RuntimeError):
+    """A GPU or its driver failed during a measurement, so the figures have a gap."""
+
+
+class Sample(NamedTuple):
+    """One GPU at one moment. The values are the whole GPU's, also with `pid`."""
+
+    time_seconds: float
+    """Since the block began."""
+    gpu: int
+    utilization_ratio: float | None
+    memory_used_bytes: int | None
+    power_watts: float | None
+
+
+@dataclass
+class Usage:
+    """None is unknown."""
+
+    energy_joules: float | None = None
+    busy_seconds: float | None = None
+    utilization_mean_ratio: float | None = None
+    memory_peak_bytes: int | None = None
+
+
+@dataclass
+class GpuUsage(Usage):
+    index: int = 0
+    uuid: str = ""
+    model: str = ""
+    whole: Usage = field(default_factory=Usage)
+    """The whole GPU's, where the other figures are one process tree's share."""
+
+
+@dataclass
+class Measurement(Usage):
+    """Totals over all GPUs. While the block runs, they go as far as the last sample."""
+
+    duration_seconds: float = 0.0
+    gpus: list[GpuUsage] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list, repr=False)
+    error: str | None = None
+    """Why there are no GPUs, or what failed."""
+    name: str = ""
+    """Of a meter's window."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        found = {each.name: getattr(self, each.name) for each in fields(self)}
+        found["gpus"] = [asdict(gpu) for gpu in self.gpus]
+        return found | {"samples": [sample._asdict() for sample in self.samples]}
+
+    def _repr_html_(self) -> str:
+        return notebook.of_measurement(self).html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(notebook.of_measurement(self).text())
+
+
+_FIGURES = frozenset(each.name for each in fields(Measurement)) - {"name"}
+
+
+class Window(Measurement):
+    """Its end lies between two samples. So once it is closed, a figure waits for the second."""
+
+    settled: threading.Event | None = None
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _FIGURES and (settled := self.settled):
+            settled.wait()
+        return super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Measurement, tuple(getattr(self, each.name) for each in fields(self))
