@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.development
+comma := ,
 
 .PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet bench-report hardware clean
 
@@ -14,16 +15,16 @@ $(VENV): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# With STATE= it stores nothing.
+# With STATE= it stores nothing. With DEMO=1 it is the simulated node, even beside a GPU.
 STATE ?= .state
-run: export GPU_EXPORTER_PATHS_STATE_DIR = $(STATE)
 run: .venv/.product
-	@if $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
-		exec $(BIN)/gpu-exporter serve; \
+	@if [ -z "$(DEMO)" ] && $(BIN)/gpu-exporter query --format json | grep -q '"uuid"'; then \
+		GPU_EXPORTER_PATHS_STATE_DIR=$(STATE) exec $(BIN)/gpu-exporter serve; \
 	else \
 		address=$${GPU_EXPORTER_WEB_LISTEN_ADDRESS:-127.0.0.1:9450}; \
-		echo "No GPU here, so this is the simulated node: http://$$address" >&2; \
-		exec $(BIN)/gpu-exporter serve --backend simulated --web.listen-address $$address; \
+		echo "$(if $(DEMO),This,No GPU here$(comma) so this) is the simulated node: http://$$address" >&2; \
+		mkdir -p .state && touch .state/kernel.log; \
+		$(if $(STATE),,GPU_EXPORTER_PATHS_STATE_DIR=null) exec $(BIN)/gpu-exporter serve --config.file config/demo.yaml; \
 	fi
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.

@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support import docs
 from tests.support.needs import ROOT, program
 
 
@@ -43,6 +44,38 @@ def test_pip_install(host, source):
     assert list(venv.glob("lib/*/site-packages/exporter/py.typed"))
 
 
+def follow_the_walk_through(host):
+    """Each command prints the lines that the page shows, but for figures and made-up names."""
+
+    def shape(line):
+        return re.sub(r"\d+", "0", " ".join(line.split()))
+
+    steps = re.split(r"(?m)^\$ ", "".join(docs.blocks("console", [ROOT / "docs/walk-through.md"])))[
+        1:
+    ]
+    commands = [step.partition("\n")[0] for step in steps]
+    script = "\nstatus=$?; echo @@; sleep 2; (exit $status)\n".join(commands)
+    environment = host.environment()
+    options = {
+        "cwd": host.root / "clone",
+        "env": environment,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+    }
+    outputs = subprocess.check_output(["bash", "-c", script], **options).split("@@\n")
+    assert len(steps) > 8
+    for step, printed in zip(steps, outputs, strict=True):
+        shown = step.splitlines()[1:]
+        if "query" in step or "report" in step:  # who is there depends on the time of day
+            assert {line.split()[0] for line in shown if line.strip()} - {"5", "6", "7"} <= set(
+                printed.split()
+            ), printed
+            assert ("failed" in step) == ("failed" in printed)
+        else:
+            assert list(map(shape, printed.splitlines())) == list(map(shape, shown)), step
+    assert outputs[commands.index("echo $?")] == "2\n"
+
+
 def test_make_run_in_a_fresh_clone(host):
     run("git", "clone", ROOT, host.root / "clone")
     make = ["make", "-C", host.root / "clone", f"PYTHON={sys.executable}"]
@@ -50,6 +83,7 @@ def test_make_run_in_a_fresh_clone(host):
     without = host.start([*make, "run"])
     assert "No GPU here" in without.log
     without.until(lambda scrape: len(scrape.all("gpu_info", backend="simulated")) == 8)
+    follow_the_walk_through(host)
     host.nvidia()
     host.start([*make, "run"]).until(lambda s: len(s.all("gpu_info", backend="nvml")) == 2)
 
