@@ -26,6 +26,15 @@ from tests.support.scrape import Scrape
 SECONDS = int(os.environ.get("BENCH_SECONDS", 45))
 SCRAPE_INTERVAL = 15
 ROUNDS = 9
+# A process list has been measured at 4.5 ms on a real driver. The other figure is our guess.
+PRICES = {"call_us": 100, "list_us": 4500}
+LISTS = [
+    f"nvmlDeviceGet{kind}RunningProcesses_v{n}"
+    for kind in ("Compute", "Graphics", "MPSCompute")
+    for n in (2, 3)
+]
+# By the processes on each GPU: the most CPU against the peer's, PSS, and calls.
+GOALS = {4: (0.15, 44, 16), 64: (0.05, 50, 20)}
 AS_PROMETHEUS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 
 
@@ -38,6 +47,13 @@ class Figures(NamedTuple):
     pss_mib: float
     rss_mib: float
     calls: float
+    lists: float
+
+    @property
+    def driver_ms(self):
+        return (
+            (self.calls - self.lists) * PRICES["call_us"] + self.lists * PRICES["list_us"]
+        ) / 1e3
 
     @property
     def first_us_per_series(self):
@@ -46,7 +62,7 @@ class Figures(NamedTuple):
 
 # The heading, the figure, and the most that ours may be of the peer's.
 ROWS = (
-    ("CPU per second, ms", "cpu_ms", 0.2),
+    ("CPU per second, ms", "cpu_ms", None),
     ("one poll, ms", "poll_ms", 0.1),
     ("series", "series", None),
     ("first scrape, ms", "first_ms", None),
@@ -54,7 +70,9 @@ ROWS = (
     ("later scrapes, ms", "later_ms", 0.15),
     ("memory (PSS), MiB", "pss_mib", None),
     ("memory (RSS, summed), MiB", "rss_mib", None),
-    ("driver calls per poll", "calls", None),
+    ("driver calls per GPU and second", "calls", None),
+    ("of those, process lists", "lists", None),
+    ("their price per GPU and second, ms", "driver_ms", None),
 )
 
 
@@ -71,7 +89,11 @@ def measure(host, pid, port, polls, wait_for_poll, scraped):
     """`polls` counts the polls so far. `wait_for_poll` returns the next one's duration."""
     for _ in range(3):
         wait_for_poll()
-    polls_before, calls = polls(), host.node.state.all_calls()
+    polls_before, calls, lists = (
+        polls(),
+        host.node.state.all_calls(),
+        sum(map(host.node.calls, LISTS)),
+    )
     began, cpu = time.monotonic(), cpu_seconds(pid)
     for _ in range(SECONDS // SCRAPE_INTERVAL):
         if scraped:
@@ -79,7 +101,11 @@ def measure(host, pid, port, polls, wait_for_poll, scraped):
         time.sleep(SCRAPE_INTERVAL)
     cpu = (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
     wait_for_poll()
-    calls = (host.node.state.all_calls() - calls) / (polls() - polls_before)
+    reads = 8 * (polls() - polls_before)
+    calls, lists = (
+        (host.node.state.all_calls() - calls) / reads,
+        (sum(map(host.node.calls, LISTS)) - lists) / reads,
+    )
     rounds = [(wait_for_poll(), scrape(port), scrape(port)) for _ in range(ROUNDS)]
     series = sum(not line.startswith("#") for line in rounds[-1][1][1].splitlines())
     return Figures(
@@ -91,11 +117,13 @@ def measure(host, pid, port, polls, wait_for_poll, scraped):
         pss_mib=memory_mib(*family(pid)),
         rss_mib=memory_mib(*family(pid), field="Rss"),
         calls=calls,
+        lists=lists,
     )
 
 
-def ours(host, environment):
-    daemon = host.start([COMMAND], environment)
+def ours(host, environment, has_store=True):
+    state = {"GPU_EXPORTER_PATHS_STATE_DIR": str(host.state)} if has_store else {}
+    daemon = host.start([COMMAND], environment | state)
 
     def read(name):
         body = daemon.request(f"/metrics?name[]=gpu_exporter_{name}").body
@@ -109,7 +137,7 @@ def ours(host, environment):
         return duration
 
     figures = measure(host, daemon.pid, daemon.port, daemon.polls, wait_for_poll, scraped=True)
-    assert not daemon.lines("level=warning"), daemon.log
+    assert not daemon.complaints(), daemon.log
     daemon.stop()
     return figures
 
@@ -201,26 +229,78 @@ def with_clients_that_never_read(host, environment, clients=209):
     return highest
 
 
-def compare(title, host, environment, pss_limit):
+def compare(title, host, environment, goals):
     we, they = ours(host, environment), peer(host, environment)
-    rows, met = [], we.pss_mib <= pss_limit
+    cpu, pss, calls = goals
+    most = {"pss_mib": pss, "calls": calls, "lists": 1.5}
+    rows, met = [], True
     for heading, name, limit in ROWS:
         one, other = getattr(we, name), getattr(they, name)
-        goal = f"{pss_limit} MiB" if name == "pss_mib" else limit or ""
+        limit = cpu if name == "cpu_ms" else limit
         ratio = one / other if other else 0
-        rows.append([heading, f"{one:.1f}", f"{other:.1f}", f"{ratio:.2f}", goal])
-        met &= limit is None or ratio <= limit
+        is_met = one <= most.get(name, one) and ratio <= (limit or ratio)
+        goal = f"{limit}x" if limit else most.get(name, "")
+        rows.append(
+            [
+                heading,
+                f"{one:.1f}",
+                f"{other:.1f}",
+                f"{ratio:.3f}",
+                f"{goal}{'' if is_met else ', missed'}",
+            ]
+        )
+        met &= is_met
     print_table([title, "ours", "nvitop-exporter", "ratio", "goal"], rows)
     return met
+
+
+WINDOWS = """
+import exporter, time
+meter, costs = exporter.Meter(), []
+for _ in range(2000):
+    began = time.perf_counter()
+    with meter.window("step"):
+        pass
+    costs.append(time.perf_counter() - began)
+    time.sleep(0.003)
+print(*(1e3 * sorted(costs)[rank] for rank in (1000, 1980)))
+"""
+
+
+def commands(host, environment):
+    daemon = host.start(
+        [COMMAND], environment := environment | {"GPU_EXPORTER_PATHS_STATE_DIR": str(host.state)}
+    )
+    daemon.after_polls()
+    seconds = []
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        assert "has no history" not in host.run("check", env=environment).stdout
+        seconds.append(time.perf_counter() - began)
+    daemon.stop()
+    middle, slow = map(float, host.python(WINDOWS, environment).stdout.split())
+    rows = [
+        ["check, slowest", f"{1e3 * max(seconds):.0f}", 1000],
+        ["a meter's window, median", f"{middle:.2f}", 10],
+        ["a meter's window, 99th percentile", f"{slow:.2f}", 10],
+    ]
+    print_table(["commands", "ms", "goal"], rows)
+    return all(float(ms) < goal for _, ms, goal in rows)
 
 
 def main():
     real_procfs = {"GPU_EXPORTER_PATHS_PROCFS": "/proc"}
     met = True
-    for processes, pss_limit in ((4, 50), (64, 60)):
+    for processes, goals in GOALS.items():
         with node(processes) as host:
-            met &= compare(f"8 GPUs, {processes} processes each", host, real_procfs, pss_limit)
-    scaled = {}
+            for title, prices in (("free", dict.fromkeys(PRICES, 0)), ("charged", PRICES)):
+                host.node.set(**prices)
+                met &= compare(
+                    f"{processes} processes each, {title} calls", host, real_procfs, goals
+                )
+    with node(4) as host:
+        met &= commands(host, real_procfs)
+        scaled = {"4 processes each, no store": ours(host, real_procfs, has_store=False)}
     for title, size in (("640 processes each", (640,)), ("64 and a full buffer", (64, 3936))):
         with node(*size) as host:
             scaled[title] = ours(host, real_procfs)
@@ -235,7 +315,7 @@ def main():
     if has_nvidia_gpu():
         with node(0) as host:
             real = real_procfs | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH")}
-            compare("this machine's GPUs (calls are not counted)", host, real, 50)
+            compare("this machine's GPUs (calls are not counted)", host, real, GOALS[4])
     print("Every goal is met." if met else "A goal is missed.")
     return not met
 

@@ -5,3 +5,5 @@ web:
 paths:
   state_dir: ../.state/demo
   kernel_log: ../.state/kernel.log
+  kubelet_socket: null
+  pod_logs: null

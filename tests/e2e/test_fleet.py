@@ -139,8 +139,11 @@ def test_a_fleet_from_the_scrape_to_the_runbook(host, kubelet, prometheus):
             block.replace("$instance", "real").replace("$uuid", good.uuid).replace("$team", "ml")
         )
         assert server.query(filled), block
+    (long_job,) = server.by("gpu_job", 'topk(1, member:gpu_job:info{pod=~"infer-.+"})')
     for name, rollup in (*((name, "1m") for name in dashboards.NAMES), ("usage", "1h")):
-        board = dashboards.Dashboard(name, server, 120, instance="real", rollup=rollup)
+        board = dashboards.Dashboard(
+            name, server, 120, instance="real", rollup=rollup, job=long_job
+        )
         assert all(board.options.values()), board.options
         for panel in board.panels:
             assert all(board.results(panel).values()), (name, panel["title"])

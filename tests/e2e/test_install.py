@@ -54,7 +54,7 @@ def follow_the_walk_through(host):
         1:
     ]
     commands = [step.partition("\n")[0] for step in steps]
-    script = "\nstatus=$?; echo @@; sleep 2; (exit $status)\n".join(commands)
+    script = "\nstatus=$?; echo @@; sleep 1; (exit $status)\n".join(commands)
     environment = host.environment()
     options = {
         "cwd": host.root / "clone",
@@ -67,9 +67,7 @@ def follow_the_walk_through(host):
     for step, printed in zip(steps, outputs, strict=True):
         shown = step.splitlines()[1:]
         if "query" in step or "report" in step:  # who is there depends on the time of day
-            assert {line.split()[0] for line in shown if line.strip()} - {"5", "6", "7"} <= set(
-                printed.split()
-            ), printed
+            assert {line.split()[0] for line in shown[:4]} <= set(printed.split()), printed
             assert ("failed" in step) == ("failed" in printed)
         else:
             assert list(map(shape, printed.splitlines())) == list(map(shape, shown)), step

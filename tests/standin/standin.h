@@ -51,6 +51,8 @@ static nvmlReturn_t act_out(const char *function, unsigned gpu) {
 static nvmlReturn_t enter(const char *function, unsigned gpu) {
     static volatile unsigned tickets, turn;
     count_call(function, gpu);
+    uint64_t price = flag("call_us", NODE); /* a real call waits for the GPU's firmware */
+    if (price) usleep(strstr(function, "RunningProcesses") ? flag("list_us", NODE) : price);
     if (!flag("one_lock", NODE)) return act_out(function, gpu);
     for (unsigned ticket = __sync_fetch_and_add(&tickets, 1); turn != ticket;) usleep(2000);
     nvmlReturn_t status = act_out(function, gpu);

@@ -15,7 +15,6 @@ from exporter.api.once import SCHEDULER_WAIT_SECONDS, first_snapshot, longest_ti
 from exporter.cli.query import choosing
 from exporter.config import Config
 from exporter.control import client
-from exporter.control.protocol import socket_path
 from exporter.http_client import Client, NoAnswer
 from exporter.model.snapshot import Snapshot
 from exporter.monitor import Monitor
@@ -81,7 +80,7 @@ def _over_the_socket(config: Config) -> _Daemon:
             raise NoAnswer(str(error)) from None
         return msgspec.json.decode(reply.data, type=Snapshot)
 
-    return _Daemon(socket_path(config) or "", ask, config)
+    return _Daemon("this host's control socket", ask, config)
 
 
 def _nearby(arguments: argparse.Namespace, config: Config) -> _Daemon:
