@@ -15,7 +15,7 @@ def is_numeric(hint):
 @pytest.mark.parametrize(
     ("struct", "exempt"),
     [
-        (Fields, {"time", "paced_time"}),
+        (Fields, {"time", "paced_time", "dcgm_details"}),
         (MigInstance, set()),
         (Accounting, {"pid"}),
         (Partition, {"count"}),

@@ -1,19 +1,39 @@
+from functools import lru_cache
+
 from prometheus_client.parser import text_string_to_metric_families
+
+
+@lru_cache(maxsize=50_000)
+def _series(type_line, series):
+    """The parser is slow, and tests scrape the same series over and over."""
+    (family,) = text_string_to_metric_families(f"{type_line}\n{series} 0\n")
+    (sample,) = family.samples
+    return sample
+
+
+def _samples(text):
+    type_line = ""
+    for line in text.split("\n"):
+        if line.startswith("# TYPE "):
+            type_line = line
+        elif line and not line.startswith("#"):
+            series, _, value = line.rpartition(" ")
+            sample = _series(type_line, series)
+            yield sample._replace(labels=dict(sample.labels), value=float(value))
 
 
 class Scrape:
     """Parsed metrics. Every scrape in every test is checked for duplicate series."""
 
-    def __init__(self, text, parse=text_string_to_metric_families):
+    def __init__(self, text, parse=None):
         self.text = text
         self.by_name = {}
         seen = set()
-        for family in parse(text):
-            for sample in family.samples:
-                key = sample.name, frozenset(item for item in sample.labels.items() if item[1])
-                assert key not in seen, f"duplicate series {key}"
-                seen.add(key)
-                self.by_name.setdefault(sample.name, []).append(sample)
+        for sample in (s for f in parse(text) for s in f.samples) if parse else _samples(text):
+            key = sample.name, frozenset(item for item in sample.labels.items() if item[1])
+            assert key not in seen, f"duplicate series {key}"
+            seen.add(key)
+            self.by_name.setdefault(sample.name, []).append(sample)
 
     def all(self, name, /, **labels):
         return [
