@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV := .venv/.development
 comma := ,
 
-.PHONY: run test e2e lint format generate golden record-release tools soak bench bench-fleet bench-report hardware clean
+.PHONY: run test test-slow e2e lint format generate golden record-release tools soak bench bench-fleet bench-report hardware clean
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -29,7 +29,10 @@ run: .venv/.product
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.
 test: $(VENV)
-	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e
+	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e -m 'not slow'
+
+test-slow: $(VENV)
+	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e -m slow
 
 e2e: $(VENV)
 	@test -e .tools/bin/helm && test -e $(BIN)/playwright || \

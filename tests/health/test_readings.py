@@ -11,6 +11,8 @@ from tests.support import amd
 from tests.support.health import problems
 from tests.support.host import write
 
+pytestmark = pytest.mark.slow
+
 
 def field(number, bad, good=0, scope=0):
     return lambda gpu, is_bad: gpu.set_field(number, bad if is_bad else good, scope)

@@ -15,6 +15,8 @@ from tests.standin import HANG
 from tests.standin.libc import Libc
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def libc(host):

@@ -14,6 +14,8 @@ from tests.support.sources import METRICS, SOURCES, FullHost, sources_down, sour
 from tests.support.waiting import eventually
 from tests.support.watching import Watch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def full(host, kubelet):

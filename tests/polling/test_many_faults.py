@@ -11,6 +11,8 @@ from pytest import approx
 from tests.standin import CRASH, HANG, slow
 from tests.support.watching import Watch
 
+pytestmark = pytest.mark.slow
+
 TIMEOUT = 3
 HELD, ENERGY = "gpu_workload_held_seconds_total", "gpu_energy_joules_total"
 FAULTS = {".": None, "h": HANG, "c": CRASH, "s": slow(80), "S": slow(4000)}
