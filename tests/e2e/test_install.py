@@ -67,7 +67,7 @@ def follow_the_walk_through(host):
     for step, printed in zip(steps, outputs, strict=True):
         shown = step.splitlines()[1:]
         if "query" in step or "report" in step:  # who is there depends on the time of day
-            assert {line.split()[0] for line in shown[:4]} <= set(printed.split()), printed
+            assert {line.split()[0] for line in shown[:4] if line} <= set(printed.split()), printed
             assert ("failed" in step) == ("failed" in printed)
         else:
             assert list(map(shape, printed.splitlines())) == list(map(shape, shown)), step

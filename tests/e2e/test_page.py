@@ -37,7 +37,7 @@ def test_it_shows_gpus_owners_and_faults_and_refreshes_itself(host, browser):
 
     second.xid(79)
     second.fail(nv.NVML_ERROR_GPU_IS_LOST)
-    expect(page.locator("#gpu-1 .state")).to_have_text("down", timeout=15_000)
+    expect(page.locator("#gpu-1 .state")).to_have_text("down, failed", timeout=15_000)
     expect(page.get_by_role("alert")).to_contain_text("GPU is lost")
     expect(page.locator("#gpu-1")).to_contain_text("XID 79")
     assert set(requests) == {f"http://{daemon.address}/"} and not surprises

@@ -46,7 +46,7 @@ def test_nvidia_smi_and_nvml_agree(host, node):
             labels = {key: value for key, value in sample.labels.items() if key != "backend"}
             assert library.get(name, **labels) == approx(sample.value, abs=tolerance), sample
     assert tool.get("gpu_process_duration_seconds", pid=12) == 1.234
-    assert "secret" not in tool.text and not daemons[0].lines("level=warning")
+    assert "secret" not in tool.text and not daemons[0].complaints()
 
 
 @pytest.mark.parametrize("at_start", [False, True], ids=["later", "at start"])
