@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.usage import cpu_seconds, family, memory_mib, print_table
+from benchmarks.usage import cpu_seconds, cpu_seconds_by_thread, family, memory_mib, print_table
 from tests.standin import GIB
 from tests.standin.node import ALL_LINKS
 from tests.support.daemon import COMMAND
@@ -28,6 +28,7 @@ SCRAPE_INTERVAL = 15
 ROUNDS = 9
 # A process list has been measured at 4.5 ms on a real driver. The other figure is our guess.
 PRICES = {"call_us": 100, "list_us": 4500}
+CALLS = {"free": dict.fromkeys(PRICES, 0), "charged": PRICES}
 LISTS = [
     f"nvmlDeviceGet{kind}RunningProcesses_v{n}"
     for kind in ("Compute", "Graphics", "MPSCompute")
@@ -288,17 +289,37 @@ def commands(host, environment):
     return all(float(ms) < goal for _, ms, goal in rows)
 
 
+def profile(host, environment):
+    """Where the CPU time goes, without scrapes."""
+    daemon = host.start([COMMAND], environment | {"GPU_EXPORTER_PATHS_STATE_DIR": str(host.state)})
+    columns = []
+    for prices in CALLS.values():
+        host.node.set(**prices)
+        time.sleep(3)
+        before = cpu_seconds_by_thread(daemon.pid)
+        time.sleep(SECONDS)
+        columns.append(cpu_seconds_by_thread(daemon.pid) - before)
+    daemon.stop()
+    host.node.set(**CALLS["free"])
+    rows = [
+        [name, *(f"{1e3 * column[name] / SECONDS:.2f}" for column in columns)]
+        for name, _ in columns[0].most_common()
+    ]
+    print_table(["thread, ms per second", *(f"{title} calls" for title in CALLS)], rows)
+
+
 def main():
     real_procfs = {"GPU_EXPORTER_PATHS_PROCFS": "/proc"}
     met = True
     for processes, goals in GOALS.items():
         with node(processes) as host:
-            for title, prices in (("free", dict.fromkeys(PRICES, 0)), ("charged", PRICES)):
+            for title, prices in CALLS.items():
                 host.node.set(**prices)
                 met &= compare(
                     f"{processes} processes each, {title} calls", host, real_procfs, goals
                 )
     with node(4) as host:
+        profile(host, real_procfs)
         met &= commands(host, real_procfs)
         scaled = {"4 processes each, no store": ours(host, real_procfs, has_store=False)}
     for title, size in (("640 processes each", (640,)), ("64 and a full buffer", (64, 3936))):

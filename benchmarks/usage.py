@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 from tests.support.daemon import children
@@ -15,6 +16,16 @@ def family(pid):
 def cpu_seconds(pid):
     """From the kernel's clock of each process, which includes its threads that have ended."""
     return sum(time.clock_gettime(~each << 3 | 2) for each in family(pid))
+
+
+def cpu_seconds_by_thread(pid):
+    """Of the threads that are running now, by name."""
+    seconds = Counter()
+    for each in family(pid):
+        for task in Path(f"/proc/{each}/task").iterdir():
+            name = ("" if each == pid else "worker: ") + (task / "comm").read_text().strip()
+            seconds[name] += int((task / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
 
 
 def memory_mib(*pids, field="Pss"):

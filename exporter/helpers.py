@@ -7,6 +7,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from exporter.linux import name_this_thread
+
 T = TypeVar("T")
 
 
@@ -70,6 +72,7 @@ class Helpers:
         return task
 
     def _work(self, task: Task[Any] | None) -> None:
+        name_this_thread(self._name)
         while task:
             task.run()
             with self._lock:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from exporter.linux import name_this_thread
 from exporter.logs import fields, log
 from exporter.waiting import Alarm, Backoff, Deadline
 
@@ -43,6 +44,7 @@ class Loop:
         return True
 
     def _run(self) -> None:
+        name_this_thread(self.name)
         backoff = Backoff(0.1, longest=2.0)
         while not self.stop.has_rung:
             # With no memory left, even the handling of an error can fail.

@@ -90,6 +90,8 @@ def _card(gpu: Gpu, health: Health) -> str:
         if problem.uuid == gpu.uuid:
             style = "error" if problem.severity == "failed" else "warning"
             parts.append(f'<p class="{style}">{escape(words.describe(problem))}</p>')
+    if xids := [f"XID {code} ({count}x)" for code, count in gpu.xid_errors.items()]:
+        parts.append(f"<p><small>{escape(', '.join(xids))}</small></p>")
     if gpu.up:
         watts, limit = gpu.power_watts, gpu.power_limit_watts
         readings = (
