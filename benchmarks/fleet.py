@@ -58,17 +58,18 @@ def panel_seconds(prometheus):
 
 
 def watch(prometheus):
-    """Return each group's slowest evaluation, and the samples of Prometheus's own figures."""
-    slowest, samples = defaultdict(float), []
+    """Return the seconds of each group's evaluations, and the samples of Prometheus's own figures."""
+    runs, samples = defaultdict(dict), []
     for _ in range(MINUTES * 3):
         time.sleep(20)
         for group in prometheus.api("rules")["groups"]:
             assert not any(rule.get("lastError") for rule in group["rules"]), group
-            slowest[group["name"]] = max(slowest[group["name"]], group["evaluationTime"])
+            if group["evaluationTime"]:
+                runs[group["name"]][group["lastEvaluation"]] = group["evaluationTime"]
         series = prometheus.api("status/tsdb")["headStats"]["numSeries"]
         pid = prometheus.process.pid
         samples.append((time.monotonic(), series, memory_mib(pid, field="Rss"), cpu_seconds(pid)))
-    return slowest, samples
+    return runs, samples
 
 
 def main():
@@ -86,25 +87,29 @@ def main():
         ]
         prometheus = Prometheus(folder, [job(static_configs=targets)], groups, interval="15s")
         stack.callback(prometheus.stop)
-        slowest, samples = watch(prometheus)
+        runs, samples = watch(prometheus)
         gpus = prometheus.value("count(gpu_up)")
         scraped = prometheus.value('sum(scrape_samples_scraped{job="gpu-exporter"})')
         kinds = "gpu_(workload|process|pod|slurm_job)_.+"
         passing = prometheus.value(f'count({{__name__=~"{kinds}"}})')
         failed = prometheus.value(f"1 - avg(avg_over_time(up[{MINUTES}m]))")
-        # An hourly group may not have had its turn, so its queries are also timed by hand.
+        # An hourly group has its turn too early or not at all, so its queries are timed by hand.
         for group in groups:
             if group["interval"] == "3600s":
                 by_hand = sum(
                     timed(prometheus.api, "query", query=r["expr"]) for r in group["rules"]
                 )
-                slowest[group["name"]] = max(slowest[group["name"]], by_hand)
+                runs[group["name"]] = {"by hand": by_hand}
         panels = panel_seconds(prometheus)
 
     first, last = samples[len(samples) // 3], samples[-1]
     seconds = last[0] - first[0]
     limits = {group["name"]: int(group["interval"][:-1]) / 10 for group in groups}
     lasting = (scraped - passing) / gpus
+    slowest = {name: max(runs[name].values()) for name in limits}
+    # The first runs have little to read.
+    usual = {name: median([*runs[name].values()][len(runs[name]) // 2 :]) for name in limits}
+    each_minute = sum(usual[group["name"]] for group in groups if group["interval"] == "60s")
     worst = sorted(panels, key=panels.get, reverse=True)[:5]
     print_table(
         [f"{gpus:.0f} GPUs, pace {PACE:g}, {MINUTES} minutes", "measured", "goal"],
@@ -116,9 +121,14 @@ def main():
             ["Prometheus's memory (highest RSS)", f"{max(s[2] for s in samples):,.0f} MiB", ""],
             ["Prometheus's CPU", f"{(last[3] - first[3]) / seconds:.2f} cores", ""],
             *(
-                [f"rules: {name}", f"{slowest[name]:.2f} s", f"{limit:g} s"]
+                [
+                    f"rules: {name}",
+                    f"{usual[name]:.2f} s, slowest {slowest[name]:.2f} s",
+                    f"{limit:g} s",
+                ]
                 for name, limit in limits.items()
             ),
+            ["rules: all that run each minute", f"{each_minute:.2f} s", ""],
             *(
                 [f"panel: {title}", f"{panels[title]:.2f} s", f"{PANEL_SECONDS} s"]
                 for title in worst

@@ -49,31 +49,49 @@ class _Step:
     def before(self, name):
         return f"max without (gpu) (last_over_time({name}{self._before}))"
 
-    def rise(self, counter, start, on=""):
-        """The difference if the counter has not started again; else all of it, if it is new."""
-        return (
-            f"({self.now(counter)}\n - {self.before(counter)} >= 0)\n"
-            f"and{on} ({self.now(start)}\n == {self.before(start)})\n"
-            f"or\n{self.now(counter)}\n"
-            f"and{on} ({self.now(start)} > time() - {self.lookback:g})"
+    def recorded(self, name):
+        """The one sample that a rule of another group has written in this step."""
+        return f"last_over_time({name}{self._now})"
+
+    def is_the_same(self, start):
+        return f"({self.now(start)}\n == {self.before(start)})"
+
+    def is_new(self, start):
+        return f"({self.now(start)} > time() - {self.lookback:g})"
+
+    def rise(self, counter, start):
+        """The difference if the counter has not started again; else all of it, if it is new.
+
+        A rule's time goes into its selectors, so this has as few as it can.
+        """
+        baseline = (
+            f"{self.before(counter)}\nand {self.is_the_same(start)}\nor 0 * {self.is_new(start)}"
         )
+        return f"{self.now(counter)}\n- (\n{indent(baseline, '  ')}\n) >= 0"
 
 
 def _workload_rule(step, counter, divisor):
-    start = "gpu_workload_start_time_seconds"
-    info = f'last_over_time(gpu_slurm_job_info{{account!=""}}[{_seconds(step.lookback)}])'
+    start, lookback = "gpu_workload_start_time_seconds", _seconds(step.lookback)
+    info = f'last_over_time(gpu_slurm_job_info{{account!=""}}[{lookback}])'
+    jobs = step.now(f'{start}{{slurm_job!=""}}')
     return (
         f"sum by ({WORKLOAD_LABELS}) (\n{indent(step.rise(counter, start), '  ')}\n) / {divisor}\n"
         "* on (slurm_job) group_left (account) (\n"
         f"  topk by (slurm_job) (1, {info})\n"
-        f"  or on (slurm_job) group by (slurm_job) ({step.now(start)})\n)"
+        # Jobs without an account, and then all that is no job, pass through as they are.
+        f"  or on (slurm_job) group by (slurm_job) ({jobs})\n"
+        f"  or on (slurm_job) group by () (last_over_time(gpu_up[{lookback}]))\n)"
     )
 
 
 def _cluster_rule(step, counter, divisor):
-    rise = step.rise(counter, "process_start_time_seconds", on=" on (job, instance)")
-    # A GPU that is deselected and selected again counts from 0 within one run of the daemon.
-    rise += f"\nor\n({step.now(counter)}\n < {step.before(counter)})"
+    now, before, start = step.now(counter), step.before(counter), "process_start_time_seconds"
+    rise = (
+        f"({now}\n - {before} >= 0)\nand on (job, instance) {step.is_the_same(start)}\n"
+        f"or\n{now}\nand on (job, instance) {step.is_new(start)}\n"
+        # A GPU that is deselected and selected again counts from 0 within one run of the daemon.
+        f"or\n({now}\n < {before})"
+    )
     return f"sum by () (\n{indent(rise, '  ')}\n) / {divisor}"
 
 
@@ -135,7 +153,8 @@ def groups(minute=60):
         f"team:gpu_{name}:1m": f"sum by (namespace, account, user) ({this_step(name)})"
         for name in USAGE
     }
-    usage |= {
+    energy = {name: usage.pop(name) for name in ("workload:gpu_kwh:1m", "team:gpu_kwh:1m")}
+    energy |= {
         f"cluster:gpu_{name}:1m": _cluster_rule(step, *rule) for name, rule in _TOTALS.items()
     }
     window = _seconds(5 * minute)
@@ -151,21 +170,22 @@ def groups(minute=60):
     usage["idler:gpu_idle_hours:1m"] = (
         f"{this_step('idle_hours')} and on ({WORKLOAD_LABELS}) {ratio} < 0.05"
     )
-    pods = f'last_over_time(gpu_pod_info{{controller!=""}}[{_seconds(step.lookback)}])'
-    usage |= {
+    pods = f'last_over_time(gpu_pod_info{{controller!=""}}[{_seconds(3 * minute)}])'
+    owners = {
         f"controller:gpu_{name}:1m": "sum by (namespace, controller_kind, controller) (\n"
-        f"  {this_step(name)}\n  * on (namespace, pod) group_left (controller_kind, controller)\n"
+        f"  {step.recorded(f'workload:gpu_{name}:1m')}\n"
+        "  * on (namespace, pod) group_left (controller_kind, controller)\n"
         f"  topk by (namespace, pod) (1, {pods})\n)"
         for name in ("held_hours", "idle_hours")
     }
     tenants = step.rise("gpu_usage_held_seconds_total", "gpu_usage_start_time_seconds")
-    usage["model:gpu_held_hours:1m"] = (
+    owners["model:gpu_held_hours:1m"] = (
         f"sum by (namespace, account, model) (\n{indent(tenants, '  ')}\n) / {_TO_HOURS}"
     )
     last_hour = f"[{_seconds(60 * minute)}] offset {_seconds(minute)}"
     hourly = {
         name.replace(":1m", ":1h"): f"sum_over_time({name}{last_hour})"
-        for name in usage
+        for name in usage | energy | owners
         if name not in (ratio, capped)
     }
     fleet = {
@@ -186,7 +206,10 @@ def groups(minute=60):
             ],
         }
         for name, interval, rules in (
+            # Prometheus runs groups side by side, and the rules of one group in turn.
             ("usage", minute, usage),
+            ("usage-energy", minute, energy),
+            ("usage-owners", minute, owners),
             ("usage-hourly", 60 * minute, hourly),
             ("fleet", minute, fleet),
         )

@@ -6,62 +6,50 @@ groups:
   - record: workload:gpu_held_hours:1m
     expr: |-
       sum by (cluster, namespace, pod, slurm_job, user) (
-        (max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s)) >= 0)
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
-         == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
-        or
         max without (gpu) (last_over_time(gpu_workload_held_seconds_total[60s] offset 30s))
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        - (
+          max without (gpu) (last_over_time(gpu_workload_held_seconds_total[600s] offset 90s))
+          and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
+          or 0 * (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) >= 0
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
       )
   - record: workload:gpu_busy_hours:1m
     expr: |-
       sum by (cluster, namespace, pod, slurm_job, user) (
-        (max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s)) >= 0)
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
-         == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
-        or
         max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[60s] offset 30s))
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        - (
+          max without (gpu) (last_over_time(gpu_workload_busy_seconds_total[600s] offset 90s))
+          and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
+          or 0 * (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) >= 0
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
       )
   - record: workload:gpu_idle_hours:1m
     expr: |-
       sum by (cluster, namespace, pod, slurm_job, user) (
-        (max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s)) >= 0)
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
-         == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
-        or
         max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[60s] offset 30s))
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        - (
+          max without (gpu) (last_over_time(gpu_workload_idle_seconds_total[600s] offset 90s))
+          and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
+          or 0 * (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) >= 0
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
-      )
-  - record: workload:gpu_kwh:1m
-    expr: |-
-      sum by (cluster, namespace, pod, slurm_job, user) (
-        (max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s)) >= 0)
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
-         == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
-        or
-        max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
-        and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
-      ) / 3600000
-      * on (cluster, slurm_job) group_left (account) (
-        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
       )
   - record: team:gpu_used_hours:1m
     expr: |-
@@ -75,6 +63,35 @@ groups:
     expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_busy_hours:1m[30s]))
   - record: team:gpu_idle_hours:1m
     expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_idle_hours:1m[30s]))
+  - record: workload:gpu_busy_per_held:ratio5m
+    expr: |-
+      sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
+      / sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
+      and on (cluster, namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
+  - record: workload:gpu_busy_per_held_capped:ratio5m
+    expr: clamp_max(workload:gpu_busy_per_held:ratio5m, 1)
+  - record: idler:gpu_idle_hours:1m
+    expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (cluster, namespace, pod, slurm_job,
+      user) workload:gpu_busy_per_held:ratio5m < 0.05
+- name: gpu-exporter.usage-energy
+  interval: 60s
+  rules:
+  - record: workload:gpu_kwh:1m
+    expr: |-
+      sum by (cluster, namespace, pod, slurm_job, user) (
+        max without (gpu) (last_over_time(gpu_workload_energy_joules_total[60s] offset 30s))
+        - (
+          max without (gpu) (last_over_time(gpu_workload_energy_joules_total[600s] offset 90s))
+          and (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_workload_start_time_seconds[600s] offset 90s)))
+          or 0 * (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) >= 0
+      ) / 3600000
+      * on (cluster, slurm_job) group_left (account) (
+        topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
+        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
+      )
   - record: team:gpu_kwh:1m
     expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
   - record: cluster:gpu_busy_hours:1m
@@ -133,40 +150,33 @@ groups:
         (max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[60s] offset 30s))
          < max without (gpu) (last_over_time(gpu_unattributed_energy_joules_total[600s] offset 90s)))
       ) / 3600000
-  - record: workload:gpu_busy_per_held:ratio5m
-    expr: |-
-      sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_busy_hours:1m[300s]))
-      / sum by (cluster, namespace, pod, slurm_job, user) (sum_over_time(workload:gpu_held_hours:1m[300s]))
-      and on (cluster, namespace, pod, slurm_job, user) last_over_time(workload:gpu_held_hours:1m[30s]) > 0
-  - record: workload:gpu_busy_per_held_capped:ratio5m
-    expr: clamp_max(workload:gpu_busy_per_held:ratio5m, 1)
-  - record: idler:gpu_idle_hours:1m
-    expr: last_over_time(workload:gpu_idle_hours:1m[30s]) and on (cluster, namespace, pod, slurm_job,
-      user) workload:gpu_busy_per_held:ratio5m < 0.05
+- name: gpu-exporter.usage-owners
+  interval: 60s
+  rules:
   - record: controller:gpu_held_hours:1m
     expr: |-
       sum by (cluster, namespace, controller_kind, controller) (
-        last_over_time(workload:gpu_held_hours:1m[30s])
+        last_over_time(workload:gpu_held_hours:1m[60s] offset 30s)
         * on (cluster, namespace, pod) group_left (controller_kind, controller)
-        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[180s]))
       )
   - record: controller:gpu_idle_hours:1m
     expr: |-
       sum by (cluster, namespace, controller_kind, controller) (
-        last_over_time(workload:gpu_idle_hours:1m[30s])
+        last_over_time(workload:gpu_idle_hours:1m[60s] offset 30s)
         * on (cluster, namespace, pod) group_left (controller_kind, controller)
-        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[600s]))
+        topk by (cluster, namespace, pod) (1, last_over_time(gpu_pod_info{controller!=""}[180s]))
       )
   - record: model:gpu_held_hours:1m
     expr: |-
       sum by (cluster, namespace, account, model) (
-        (max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
-         - max without (gpu) (last_over_time(gpu_usage_held_seconds_total[600s] offset 90s)) >= 0)
-        and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s))
-         == max without (gpu) (last_over_time(gpu_usage_start_time_seconds[600s] offset 90s)))
-        or
         max without (gpu) (last_over_time(gpu_usage_held_seconds_total[60s] offset 30s))
-        and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s)) > time() - 600)
+        - (
+          max without (gpu) (last_over_time(gpu_usage_held_seconds_total[600s] offset 90s))
+          and (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s))
+           == max without (gpu) (last_over_time(gpu_usage_start_time_seconds[600s] offset 90s)))
+          or 0 * (max without (gpu) (last_over_time(gpu_usage_start_time_seconds[60s] offset 30s)) > time() - 600)
+        ) >= 0
       ) / 3600
 - name: gpu-exporter.usage-hourly
   interval: 3600s
@@ -177,8 +187,6 @@ groups:
     expr: sum_over_time(workload:gpu_busy_hours:1m[3600s] offset 60s)
   - record: workload:gpu_idle_hours:1h
     expr: sum_over_time(workload:gpu_idle_hours:1m[3600s] offset 60s)
-  - record: workload:gpu_kwh:1h
-    expr: sum_over_time(workload:gpu_kwh:1m[3600s] offset 60s)
   - record: team:gpu_used_hours:1h
     expr: sum_over_time(team:gpu_used_hours:1m[3600s] offset 60s)
   - record: team:gpu_held_hours:1h
@@ -187,6 +195,10 @@ groups:
     expr: sum_over_time(team:gpu_busy_hours:1m[3600s] offset 60s)
   - record: team:gpu_idle_hours:1h
     expr: sum_over_time(team:gpu_idle_hours:1m[3600s] offset 60s)
+  - record: idler:gpu_idle_hours:1h
+    expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
+  - record: workload:gpu_kwh:1h
+    expr: sum_over_time(workload:gpu_kwh:1m[3600s] offset 60s)
   - record: team:gpu_kwh:1h
     expr: sum_over_time(team:gpu_kwh:1m[3600s] offset 60s)
   - record: cluster:gpu_busy_hours:1h
@@ -197,8 +209,6 @@ groups:
     expr: sum_over_time(cluster:gpu_unattributed_busy_hours:1m[3600s] offset 60s)
   - record: cluster:gpu_unattributed_kwh:1h
     expr: sum_over_time(cluster:gpu_unattributed_kwh:1m[3600s] offset 60s)
-  - record: idler:gpu_idle_hours:1h
-    expr: sum_over_time(idler:gpu_idle_hours:1m[3600s] offset 60s)
   - record: controller:gpu_held_hours:1h
     expr: sum_over_time(controller:gpu_held_hours:1m[3600s] offset 60s)
   - record: controller:gpu_idle_hours:1h
