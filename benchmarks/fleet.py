@@ -93,7 +93,7 @@ def main():
         kinds = "gpu_(workload|process|pod|slurm_job)_.+"
         passing = prometheus.value(f'count({{__name__=~"{kinds}"}})')
         failed = prometheus.value(f"1 - avg(avg_over_time(up[{MINUTES}m]))")
-        # An hourly group has its turn too early or not at all, so its queries are timed by hand.
+        # An hourly group has its turn too early or never, so its queries are timed by hand.
         for group in groups:
             if group["interval"] == "3600s":
                 by_hand = sum(

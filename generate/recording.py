@@ -71,16 +71,13 @@ class _Step:
 
 
 def _workload_rule(step, counter, divisor):
-    start, lookback = "gpu_workload_start_time_seconds", _seconds(step.lookback)
-    info = f'last_over_time(gpu_slurm_job_info{{account!=""}}[{lookback}])'
-    jobs = step.now(f'{start}{{slurm_job!=""}}')
+    start = "gpu_workload_start_time_seconds"
+    info = f'last_over_time(gpu_slurm_job_info{{account!=""}}[{_seconds(step.lookback)}])'
     return (
         f"sum by ({WORKLOAD_LABELS}) (\n{indent(step.rise(counter, start), '  ')}\n) / {divisor}\n"
         "* on (slurm_job) group_left (account) (\n"
         f"  topk by (slurm_job) (1, {info})\n"
-        # Jobs without an account, and then all that is no job, pass through as they are.
-        f"  or on (slurm_job) group by (slurm_job) ({jobs})\n"
-        f"  or on (slurm_job) group by () (last_over_time(gpu_up[{lookback}]))\n)"
+        f"  or on (slurm_job) group by (slurm_job) ({step.now(start)})\n)"
     )
 
 

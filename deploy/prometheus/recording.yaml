@@ -16,8 +16,7 @@ groups:
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
-        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: workload:gpu_busy_hours:1m
     expr: |-
@@ -32,8 +31,7 @@ groups:
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
-        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: workload:gpu_idle_hours:1m
     expr: |-
@@ -48,8 +46,7 @@ groups:
       ) / 3600
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
-        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: team:gpu_used_hours:1m
     expr: |-
@@ -89,8 +86,7 @@ groups:
       ) / 3600000
       * on (cluster, slurm_job) group_left (account) (
         topk by (cluster, slurm_job) (1, last_over_time(gpu_slurm_job_info{account!=""}[600s]))
-        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds{slurm_job!=""}[60s] offset 30s)))
-        or on (cluster, slurm_job) group by (cluster) (last_over_time(gpu_up[600s]))
+        or on (cluster, slurm_job) group by (cluster, slurm_job) (max without (gpu) (last_over_time(gpu_workload_start_time_seconds[60s] offset 30s)))
       )
   - record: team:gpu_kwh:1m
     expr: sum by (cluster, namespace, account, user) (last_over_time(workload:gpu_kwh:1m[30s]))
