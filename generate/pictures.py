@@ -64,7 +64,9 @@ def take(folder, gpus=4, scheme="light"):
             gpu.fail(nv.NVML_ERROR_GPU_IS_LOST, "nvmlDeviceGetUtilizationRates")
         daemon.after_polls()
         console = Console(record=True, width=80, file=io.StringIO())
-        printed = host.run("query", env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
+        environment = {"FORCE_COLOR": "1", "TERM": "xterm"}
+        environment["GPU_EXPORTER_WEB_LISTEN_ADDRESS"] = daemon.address
+        printed = host.run("query", env=environment).stdout
         console.print(Text.from_ansi(f"$ gpu-exporter query\n{printed.rstrip()}"), end="")
         with chromium() as browser:
             page = browser.new_page(viewport={"width": 1140, "height": 200}, color_scheme=scheme)

@@ -189,6 +189,8 @@ def _from_csv(prices: Prices, content: str) -> Iterator[int]:
             name = f"{cells['model']} {cells.get('profile', '')}".strip()
             is_unit = not name and not _is_amount(cells["price"])
             if cells["price"] and not is_unit and fold(name) not in ("total", "sum"):
+                if not name:
+                    raise ConfigError("this line has a price, and no model")
                 prices.set_currency(cells.get("currency", ""))
                 prices.add(text(name), cells["price"], marks)
         elif len(filled) > 1 and not has_heading:
