@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV := .venv/.development
 comma := ,
 
-.PHONY: run test test-slow e2e lint format generate golden record-release tools soak bench bench-fleet bench-report hardware clean
+.PHONY: run test test-slow e2e lint format generate golden record-release tools soak bench bench-fleet bench-pods bench-report hardware clean
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -68,6 +68,9 @@ bench: $(VENV)
 
 bench-fleet: $(VENV)
 	$(BIN)/python -m benchmarks.fleet
+
+bench-pods: $(VENV)
+	$(BIN)/python -m benchmarks.pods
 
 bench-report: $(VENV)
 	$(BIN)/python -m benchmarks.bills

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from exporter.config import ConfigError
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(words)
     except SystemExit as ending:

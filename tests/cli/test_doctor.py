@@ -76,3 +76,8 @@ def test_a_driver_that_does_not_match_its_library(host):
         and "version mismatch" in text
         and "fix: reboot" in text
     )
+
+
+def test_a_name_that_the_locale_cannot_write(host):
+    host.nvidia().gpus[0].set(name="H100 \u00d6")
+    assert "H100 \\xd6" in host.run("doctor", env={"PYTHONIOENCODING": "ascii"}).stdout

@@ -31,7 +31,7 @@ def test_every_form_gives_the_same_prices(tmp_path, form, encoding):
         ('model,price\n*H100*,"1,200"', "p:2: '1,200' could be two numbers"),
         ("model;price\n*H100*;1.200", "could be two numbers"),
         ("model,price\n*H100*,2,40", "more cells than the heading"),
-        ("model,price\n,2.40", "p:2: this line has a price, and no model"),
+        ("model,price\n*A100*,1\n,2.40", "p:3: this line has a price, and no model"),
         ("model,price\n*H100*,-2", "expected a price"),
         ("model,price\n*H100*,2\n*H100*,3", "p:3: '\\*H100\\*' has two prices"),
         ("*H100*,2 EUR\n*A100*,1 USD", "both EUR and USD"),
