@@ -58,7 +58,7 @@ def panel_seconds(prometheus):
 
 
 def watch(prometheus):
-    """Return the seconds of each group's evaluations, and the samples of Prometheus's own figures."""
+    """Return how long each group's evaluations took, and samples of Prometheus's own figures."""
     runs, samples = defaultdict(dict), []
     for _ in range(MINUTES * 3):
         time.sleep(20)
