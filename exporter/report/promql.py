@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -65,16 +66,27 @@ class Server:
     def over(
         self, function: str, name: str, start: float, end: float, where: str = ""
     ) -> dict[_Series, float]:
-        """`function` is last, min or max."""
-        found = self._ask(f"{function}_over_time({self._range(name, where, start, end)})", end)
+        """`function` is last, min, max or changes."""
+        function += "" if function == "changes" else "_over_time"
+        found = self._ask(f"{function}({self._range(name, where, start, end)})", end)
         values = ((_series(each), float(each.value[1])) for each in found if each.value)
         return {series: value for series, value in values if math.isfinite(value)}
 
-    def samples(self, name: str, start: float, end: float, series: _Series) -> dict[float, float]:
-        where = ",".join(f"{label}={json.dumps(value)}" for label, value in sorted(series))
-        found = self._ask(self._range(name, where, start, end), end)
-        own = (sample for each in found if _series(each) == series for sample in each.values)
-        return {time: float(value) for time, value in own if math.isfinite(float(value))}
+    def samples(
+        self, names: Sequence[str], start: float, end: float, series: _Series
+    ) -> list[dict[float, float]]:
+        """For each name, the values by their time."""
+        where = [f"{label}={json.dumps(value)}" for label, value in sorted(series)]
+        query = self._range("", ",".join([one_of("__name__", names), *where]), start, end)
+        own = {
+            each.metric["__name__"]: each.values
+            for each in self._ask(query, end)
+            if _series(each) == series
+        }
+        return [
+            {time: float(value) for time, value in own.get(name, ()) if math.isfinite(float(value))}
+            for name in names
+        ]
 
 
 def _series(result: _Result) -> _Series:
@@ -106,6 +118,8 @@ class Family:
     where: str = ""
 
     def runs(self, start: float, end: float, among: set[_Series] | None = None) -> Iterator[Run]:
+        """Raw samples are dear, so a restart is first tried from the window's extremes, and then
+        from those of shorter windows."""
         where = self.where
         if among is not None:
             nodes = one_of("instance", (dict(series).get("instance", "") for series in among))
@@ -134,7 +148,20 @@ class Family:
                 restarted.add(series)
                 continue
             last = [values.get(series) for values in lasts]
-            yield Run(dict(series), start_time, last, lambda s=series: first(s))  # type: ignore[misc]
+            yield Run(dict(series), start_time, last, partial(first, series))
+        if restarted:
+            with ThreadPoolExecutor(3) as threads:
+                functions = ["changes", "last", *["max"] * len(self.counters)]
+                names = [self.start_time, self.start_time, *self.counters]
+                changes, newest, *highests = threads.map(ask, functions, names)
+            for series in list(restarted):
+                last, highest = ([v.get(series) for v in each] for each in (lasts, highests))
+                is_once = changes.get(series) == 1 and newest.get(series) == latest[series]
+                if is_once and series in earliest and all(map(_is_behind, last, highest)):
+                    restarted.remove(series)
+                    for since, values in ((earliest[series], highest), (latest[series], last)):
+                        lookup = partial(self._first_from_samples, series, since, start, end)
+                        yield Run(dict(series), since, values, lookup)
         if restarted and end - start > _SHORTEST_SPLIT:
             step = (end - start) / _PARTS
             for part in range(_PARTS):
@@ -145,7 +172,7 @@ class Family:
 
     def _runs_from_samples(self, series: _Series, start: float, end: float) -> Iterator[Run]:
         names = self.start_time, *self.counters
-        starts, *counters = (self.server.samples(name, start, end, series) for name in names)
+        starts, *counters = self.server.samples(names, start, end, series)
         for start_time in dict.fromkeys(starts.values()):
             seen = [
                 [v for time, v in each.items() if starts.get(time) == start_time]
@@ -154,6 +181,21 @@ class Family:
             lowest: _Values = [min(values, default=None) for values in seen]
             highest: _Values = [max(values, default=None) for values in seen]
             yield Run(dict(series), start_time, highest, lowest.copy)
+
+    def _first_from_samples(
+        self, series: _Series, start_time: float, start: float, end: float
+    ) -> _Values:
+        runs = self._runs_from_samples(series, start, end)
+        unknown: _Values = [None] * len(self.counters)
+        return next((run.first() for run in runs if run.start_time == start_time), unknown)
+
+
+def _is_behind(last: float | None, highest: float | None) -> bool:
+    """Whether, after one restart, `highest` is where the old run ended and `last` the new one.
+
+    A run never falls, so a value above the last can only be from the run before.
+    """
+    return not highest or (last is not None and last < highest)
 
 
 class Rises:

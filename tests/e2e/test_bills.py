@@ -1,6 +1,7 @@
 """The same bill from stores, a real Prometheus and a real VictoriaMetrics."""
 
 import json
+import random
 import signal
 import time
 
@@ -203,3 +204,50 @@ def test_the_page_in_a_browser(host, width):
             True
         ] * 2
         assert len(requests) == 1 and page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def restarting_tenant(dice, labels, times, period):
+    """Return its samples, and the hours by which they rise after `period`."""
+    restarts = dice.sample(times[1:], dice.choice([0, 1, 1, 1, 2, 6]))
+    lines, hours, since = [], {"held": 0.0, "busy": 0.0}, period - 999_999
+    for now in times:
+        is_first = now == times[0]  # of a run that began long before
+        if is_first or now in restarts:
+            is_set_back = since > period and dice.random() < 0.3
+            since = since if is_first else since - 10 if is_set_back else now - 5
+            rates = {"held": dice.choice([1, 30, 600]), "busy": dice.choice([0, 9, None])}
+            rates = {name: rate for name, rate in rates.items() if rate is not None}
+            values = {name: 200 * rate * is_first for name, rate in rates.items()}
+        lines.append(f"gpu_usage_start_time_seconds{labels} {since} {now}")
+        for name, rate in rates.items():
+            values[name] += rate
+            hours[name] += rate / 3600 * (now > period and not is_first)
+            lines.append(f"gpu_usage_{name}_seconds_total{labels} {values[name]} {now}")
+    return lines, hours
+
+
+def test_any_pattern_of_restarts_is_billed_exactly(host):
+    """Runs are short or long, slow or fast, and may lack busy time or follow a clock set back."""
+    dice, lines, expected = random.Random(7), [], {}
+    period, times = MIDNIGHT - 43200, range(MIDNIGHT - 86400 + 7, MIDNIGHT + 2 * 86400, 600)
+    for team in (f"team-{n}" for n in range(120)):
+        labels = f'{{instance="n{dice.randrange(9)}",model="H100",namespace="{team}"}}'
+        seen = times[dice.choice([0, 0, 90]) :]
+        own, expected[team] = restarting_tenant(dice, labels, seen, period)
+        lines += own
+    place = '{instance="n0",model="H100"}'
+    lines += [f"gpu_usage_gpus{place} 8 {now}" for now in times]
+    lines.sort(key=lambda line: line.split()[::2])
+    backfill(host.root / "prometheus", lines)
+    victoria = host.stop_later(VictoriaMetrics(host.root / "victoria"))
+    victoria.post("api/v1/import/prometheus", "".join(f"{line}000\n" for line in lines).encode())
+    victoria.post("internal/force_flush")
+    held_now = {"expr": "gpu_usage_held_seconds_total", "time": times[-1], "nocache": 1}
+    eventually(lambda: len(victoria.query(**held_now)) == len(expected))
+    for server in (host.stop_later(Prometheus(host.root / "prometheus", [])), victoria):
+        span = f"--from={period}", f"--to={times.stop}"
+        rows = report(host, f"--prometheus={server.address}", *span)["rows"]
+        billed = {row["namespace"]: row for row in rows if row["kind"] == "tenant"}
+        for team, totals in expected.items():
+            got = {name: billed[team][f"{name}_hours"] or 0 for name in totals}
+            assert got == approx(totals), (type(server).__name__, team)
