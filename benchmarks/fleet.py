@@ -85,7 +85,9 @@ def main():
             {"targets": [address], "labels": {"__metrics_path__": f"/{n}", "instance": f"node-{n}"}}
             for n in range(NODES)
         ]
-        prometheus = Prometheus(folder, [job(static_configs=targets)], groups, interval="15s")
+        # Or it would merge the whole day's blocks at once, which a running server spreads over it.
+        flags = ["--storage.tsdb.max-block-duration=2h"]
+        prometheus = Prometheus(folder, [job(static_configs=targets)], groups, "15s", flags)
         stack.callback(prometheus.stop)
         runs, samples = watch(prometheus)
         gpus = prometheus.value("count(gpu_up)")
