@@ -22,6 +22,7 @@ from tests.support.prometheus import Prometheus, job
 NODES = int(os.environ.get("FLEET_NODES", 500))
 MINUTES = int(os.environ.get("FLEET_MINUTES", 12))
 RANGES = {"fleet": 6 * 3600, "node": 3 * 3600, "job": 3600, "usage": 24 * 3600}
+LARGEST_JOB = "topk(1, count by (gpu_job) (member:gpu_job:info))"
 PANEL_SECONDS, LASTING_SERIES = 2, 200
 
 
@@ -48,9 +49,7 @@ def panel_seconds(prometheus):
     for name, span in RANGES.items():
         chosen = {}
         if name == "job":
-            (chosen["job"],) = prometheus.by(
-                "gpu_job", "topk(1, count by (gpu_job) (member:gpu_job:info))"
-            )
+            (chosen["job"],) = prometheus.by("gpu_job", LARGEST_JOB)
         board = dashboards.Dashboard(name, prometheus, span, max(span // 288, 15), **chosen)
         seconds |= {f"{name}: ${key}": took for key, took in board.seconds_to_open.items()}
         seconds |= {f"{name}: {p['title']}": timed(board.results, p) for p in board.panels}
@@ -102,6 +101,7 @@ def main():
                     timed(prometheus.api, "query", query=r["expr"]) for r in group["rules"]
                 )
                 runs[group["name"]] = {"by hand": by_hand}
+        members = prometheus.value(LARGEST_JOB)
         panels = panel_seconds(prometheus)
 
     first, last = samples[len(samples) // 3], samples[-1]
@@ -112,7 +112,7 @@ def main():
     # The first runs have little to read.
     usual = {name: median([*runs[name].values()][len(runs[name]) // 2 :]) for name in limits}
     each_minute = sum(usual[group["name"]] for group in groups if group["interval"] == "60s")
-    worst = sorted(panels, key=panels.get, reverse=True)[:5]
+    worst = sorted(panels, key=panels.get, reverse=True)[:10]
     print_table(
         [f"{gpus:.0f} GPUs, pace {PACE:g}, {MINUTES} minutes", "measured", "goal"],
         [
@@ -131,6 +131,7 @@ def main():
                 for name, limit in limits.items()
             ),
             ["rules: all that run each minute", f"{each_minute:.2f} s", ""],
+            ["GPUs on the Job dashboard", f"{members:.0f}", ""],
             *(
                 [f"panel: {title}", f"{panels[title]:.2f} s", f"{PANEL_SECONDS} s"]
                 for title in worst

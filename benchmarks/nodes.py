@@ -3,6 +3,7 @@
 A node is polled when it is scraped. Prints the port; node N is at /N.
 """
 
+import contextlib
 import gc
 import os
 import sys
@@ -74,6 +75,10 @@ def main(count):
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+
+        def handle(self):
+            with contextlib.suppress(ConnectionError):  # Prometheus is killed at the end
+                super().handle()
 
         def do_GET(self):
             body = nodes[int(self.path[1:])].scrape()

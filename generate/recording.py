@@ -121,6 +121,16 @@ def _members():
     }
 
 
+def _link_errors(minute):
+    """A GPU has some sixty of these series, which are too many to graph for a large job."""
+    rates = "\nor ".join(
+        "label_replace(sum by (instance, uuid) "
+        f'(rate(gpu_{name}_total[{_seconds(4 * minute)}])), "of", "{name}", "", "")'
+        for name in ("nvlink_errors", "nvlink_transport_errors", "pcie_replays")
+    )
+    return {"uuid:gpu_link_errors:rate4m": f"sum by (instance, uuid) (\n{indent(rates, '  ')}\n)"}
+
+
 def _leaders(minute):
     """A day can have a million jobs. A dashboard looks up here which few of them to add up."""
     jobs = 'sum by (slurm_job) (gpu_workload_held_seconds_total{slurm_job!=""})'
@@ -209,5 +219,6 @@ def groups(minute=60):
             ("usage-owners", minute, owners),
             ("usage-hourly", 60 * minute, hourly),
             ("fleet", minute, fleet),
+            ("links", minute, _link_errors(minute)),
         )
     ]

@@ -254,3 +254,13 @@ groups:
       / 3600
   - record: controller:gpu_held_hours:top
     expr: topk by (cluster, namespace) (25, sum_over_time(controller:gpu_held_hours:1m[1800s]))
+- name: gpu-exporter.links
+  interval: 60s
+  rules:
+  - record: uuid:gpu_link_errors:rate4m
+    expr: |-
+      sum by (cluster, instance, uuid) (
+        label_replace(sum by (cluster, instance, uuid) (rate(gpu_nvlink_errors_total[240s])), "of", "nvlink_errors", "", "")
+        or label_replace(sum by (cluster, instance, uuid) (rate(gpu_nvlink_transport_errors_total[240s])), "of", "nvlink_transport_errors", "", "")
+        or label_replace(sum by (cluster, instance, uuid) (rate(gpu_pcie_replays_total[240s])), "of", "pcie_replays", "", "")
+      )

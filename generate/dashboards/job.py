@@ -19,9 +19,9 @@ def _here(name, *matchers):
     return of(name, 'instance=~"$nodes"', *matchers)
 
 
-def _of_members(expr, join="max"):
+def _of_members(expr):
     gpu = "cluster, instance, uuid"
-    joined = f"{_MEMBERS} * on ({gpu}) group_left () {join} by ({gpu}) ({expr})"
+    joined = f"{_MEMBERS} * on ({gpu}) group_left () max by ({gpu}) ({expr})"
     return f"max by (instance, gpu, pod) ({joined})"
 
 
@@ -30,10 +30,6 @@ def _rate(name, *matchers):
 
 
 def document():
-    links = " or ".join(
-        f'label_replace({_rate(f"gpu_{name}_total")}, "of", "{name}", "", "")'
-        for name in ("nvlink_errors", "nvlink_transport_errors", "pcie_replays")
-    )
     levels = {
         "Clock": (_of_members(_here("gpu_clock_hertz", 'clock="graphics"')), "hertz"),
         "Power": (_of_members(_here("gpu_power_watts")), "watt"),
@@ -42,7 +38,7 @@ def document():
     # Their median is mostly 0, so these are shown as differences.
     troubles = {
         "Time throttled": (_of_members(_rate("gpu_throttled_seconds_total")), "percentunit"),
-        "Link errors": (_of_members(links, "sum"), "cps"),
+        "Link errors": (_of_members(_here("uuid:gpu_link_errors:rate4m")), "cps"),
     }
 
     def median(expr):

@@ -16,7 +16,7 @@ from tests.standin import Mig
 from tests.support import dashboards, docs
 from tests.support.host import write
 from tests.support.needs import ROOT, program
-from tests.support.prometheus import free_port, job
+from tests.support.prometheus import Prometheus, backfill, free_port, job
 from tests.support.waiting import eventually
 
 SLURM = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0\n"
@@ -253,3 +253,25 @@ def test_the_collectors_example_scrapes_the_daemon(host, prometheus):
     (config,) = receiver["config"]["scrape_configs"]
     server = prometheus(config | {"scrape_interval": "1s"})
     eventually(lambda: server.value('count(gpu_up{job="gpu-exporter"})') == 8, 40)
+
+
+def test_link_errors_are_summed_for_each_gpu(host):
+    per_second = {
+        'nvlink_errors_total{uuid="a",link="0",kind="crc"': 1,
+        'nvlink_errors_total{uuid="a",link="1",kind="crc"': 2,
+        'nvlink_transport_errors_total{uuid="a",kind="symbol"': 4,
+        'pcie_replays_total{uuid="a"': 8,
+        'pcie_replays_total{uuid="b"': 0,
+    }
+    backfill(
+        host.root / "prometheus",
+        (
+            f'gpu_{series},instance="n"}} {1000 + rate * second} {1_000_000 + second}'
+            for series, rate in per_second.items()
+            for second in range(0, 601, 15)
+        ),
+    )
+    server = host.stop_later(Prometheus(host.root / "prometheus", []))
+    rules = {rule["record"]: rule["expr"] for g in recording.groups() for rule in g["rules"]}
+    found = server.query(rules["uuid:gpu_link_errors:rate4m"], time=1_000_600)
+    assert {labels["uuid"]: rate for labels, rate in found} == approx({"a": 15, "b": 0})
