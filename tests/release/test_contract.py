@@ -18,7 +18,8 @@ def test_nothing_that_was_released_is_gone():
 
 
 def test_every_released_route_answers(host):
-    daemon = host.serve(backend="simulated")
+    stored = {"paths": {"state_dir": str(host.state)}, "usage": {"serve": True}}
+    daemon = host.serve(backend="simulated", **stored)
     routes = {route for release in RELEASES.values() for route in release["routes"]}
     assert {route: daemon.request(route).status for route in routes} == dict.fromkeys(routes, 200)
 
