@@ -18,6 +18,11 @@ from hardware import compare
 from hardware.nvml_recorder import NvmlRecorder
 from hardware.sysfs_recorder import SysfsRecorder
 
+_INTERVAL = 0.5
+"""Under a second, each poll renews every live reading, so that none is old when compared."""
+_SHORTEST_PAUSE = 0.15
+"""GPM wants its samples apart. A replay also needs its two samples compared in both orders."""
+
 
 class _Link:
     """Stands in for the daemon's supervisor, and keeps the problems."""
@@ -71,7 +76,7 @@ def _tool_answers(backend):
 def read(vendor, seconds):
     names = tuple(spec.name for spec in vendors.VENDORS[vendor].backends)
     paths = {k: v for k, v in os.environ.items() if k.startswith("GPU_EXPORTER_PATHS_")}
-    config = with_value(load(environ=paths), "backend", names)
+    config = with_value(with_value(load(environ=paths), "backend", names), "interval", _INTERVAL)
     direct, by_tool = backend_settings(config)[vendor]
     recorder = NvmlRecorder() if vendor == "nvidia" else SysfsRecorder(direct.sysfs)
     link, found = _Link(), {"backend": direct.backend}
@@ -82,7 +87,7 @@ def read(vendor, seconds):
     backend = start(direct)
     for _ in range(4):
         _poll(backend, link)
-        time.sleep(seconds / 4)
+        time.sleep(max(seconds / 4, _SHORTEST_PAUSE))
     before, theirs = _poll(backend, link), {}
     try:
         with recorder.paused():
@@ -91,7 +96,7 @@ def read(vendor, seconds):
             theirs = _poll(tool, link)
     except ReadError as error:
         found["tool_error"] = str(error)
-    time.sleep(0.15)  # GPM wants its samples apart
+    time.sleep(_SHORTEST_PAUSE)
     after = _poll(backend, link)
     if not after:
         raise ReadError("unavailable", "; ".join(link.problems.values()) or "it lists no GPU")

@@ -17,6 +17,7 @@ from tests.support import amd
 from tests.support import replay as tools
 from tests.support.host import Host
 from tests.support.needs import ROOT, has_nvidia_gpu
+from tests.support.waiting import eventually
 
 # What the ledger works out from several polls is not in one recorded answer.
 _OVER_TIME = re.compile(r"peak|throttled|_bytes\.|per_second|_errors\.|process_|energy")
@@ -36,8 +37,11 @@ def assert_replays(folder, recording):
 def assert_serves(host, reading):
     replay.install(host, reading)
     daemon = host.serve(backend=reading["backend"], interval="200ms")
-    daemon.after_polls()
-    served = daemon.json("/api/v1/snapshot")["gpus"]
+    eventually(lambda: assert_same(daemon.json("/api/v1/snapshot")["gpus"], reading) or True)
+
+
+def assert_same(served, reading):
+    assert len(served) == len(reading["gpus"])
     for ours, recorded in zip(served, reading["gpus"].values(), strict=True):
         expected = {k: v for k, v in flat(recorded["values"]).items() if not _OVER_TIME.search(k)}
         assert expected and {name: flat(ours).get(name) for name in expected} == expected
@@ -48,6 +52,7 @@ def assert_serves(host, reading):
         assert ours["mig_instances"] == recorded["values"]["mig_instances"]
 
 
+@pytest.mark.slow
 def test_the_round_trip(host, tmp_path):
     node = host.nvidia()
     whole, split = node.gpus
@@ -92,9 +97,9 @@ def test_the_round_trip(host, tmp_path):
         assert secret not in text and secret.encode().hex() not in text
     assert "ab" * 16 not in text  # the fabric's UUID
     recording = json.loads(text)
-    assert (
-        recording["vendors"]["nvidia"]["idle"]["timings"]["nvmlDeviceGetPowerUsage"]["calls"] == 12
-    )
+    timings = recording["vendors"]["nvidia"]["idle"]["timings"]
+    for call in ("nvmlDeviceGetPowerUsage", "nvmlDeviceGetPerformanceState", "nvmlGpmSampleGet"):
+        assert timings[call]["calls"] == 12, call  # two GPUs, in full at each of six polls
     assert_replays(tmp_path / "own", recording)
     for path in (ROOT / "tests/recordings").glob("*.json"):
         assert_replays(tmp_path / path.stem, json.loads(path.read_text()))
