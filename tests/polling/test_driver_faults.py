@@ -11,6 +11,8 @@ from tests.standin import CRASH, HANG, HANG_FOR_EVER, slow
 from tests.support.daemon import is_running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def is_blind(scrape):
     readings = scrape.all("gpu_power_watts")

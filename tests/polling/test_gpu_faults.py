@@ -8,6 +8,8 @@ import pytest
 from tests.standin import CRASH, HANG, HANG_FOR_EVER
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 TIMEOUT = 1.0
 FAULTS = {
     "hangs": (HANG_FOR_EVER, "no answer within 1 s"),

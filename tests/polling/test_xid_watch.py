@@ -6,6 +6,8 @@ import pytest
 from tests.standin import CRASH, HANG
 from tests.support.watching import Watch
 
+pytestmark = pytest.mark.slow
+
 LAST_XID = "DCGM_FI_DEV_XID_ERRORS"
 
 

@@ -16,6 +16,8 @@ from tests.standin import HANG
 from tests.standin.libc import Libc
 from tests.support.host import write
 
+pytestmark = pytest.mark.slow
+
 HELD = "gpu_usage_held_seconds_total"
 
 
