@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import http.client
+import json
 import socket
 import time
 
@@ -150,19 +151,26 @@ def test_clients_that_never_read_cannot_keep_every_snapshot_alive(host):
             for pid in range(1000, 3000):
                 gpu.start(pid)
     daemon = host.serve(interval="200ms")
-    size = len(daemon.request("/api/v1/snapshot").body)
     with contextlib.ExitStack() as stack:
-        answers = []
-        for _ in range(MAX_UNSENT_BYTES // size + 3):
+
+        def ask_without_reading():
+            polls = daemon.polls()
+            eventually(lambda: daemon.polls() > polls)
             client = stack.enter_context(socket.socket())
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             client.connect((daemon.host, daemon.port))
             client.sendall(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")
-            answers.append(stack.enter_context(client.makefile("rb")))
-            assert b"200" in answers[-1].readline()
-            polls = daemon.polls()
-            eventually(lambda polls=polls: daemon.polls() > polls)
-        assert len(answers[0].read()) < size / 1.1 < len(answers[-1].read())
+            answer = stack.enter_context(http.client.HTTPResponse(client))
+            answer.begin()
+            # A late poll leaves the processes out, and the kernel's buffer takes so small a body.
+            return answer.length > 5 << 20 and answer
+
+        answers = []
+        while sum(answer.length for answer in answers[1:-2]) <= MAX_UNSENT_BYTES:
+            answers.append(eventually(ask_without_reading))
+        with pytest.raises(http.client.IncompleteRead):
+            answers[0].read()
+        assert len(json.loads(answers[-1].read())["gpus"]) == 8
 
 
 def test_a_rollout_waits_for_a_driver_but_not_for_a_bad_gpu(host):
