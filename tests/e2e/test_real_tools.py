@@ -37,7 +37,9 @@ def test_nvidia_smi_and_nvml_agree(host, node):
     tool, library = (daemon.after_polls(3) for daemon in daemons)
 
     # These depend on when each daemon started, or on per-process utilisation.
-    apart = re.compile(r"^process_|^gpu_exporter|seconds_total|joules|^gpu_workload_(start|util)")
+    apart = re.compile(
+        r"^process_|^gpu_exporter|seconds_total|joules|^gpu_(workload|usage)_.*(start_time|util)"
+    )
     shared = {name for name in tool.names() if not apart.search(name)}
     assert len(shared) >= 35
     for name in shared:

@@ -34,7 +34,8 @@ def test_slurm_drains_on_a_failure_and_resumes_after_the_cure(host):
     with slurm.cluster(host, "Name=gpu File=/dev/nvidia3\n", "gpu:1", variables) as cluster:
 
         def state():
-            return cluster.run("sinfo", "-ho", "%t %E")
+            # A resumed node has a star until it next answers the controller.
+            return cluster.run("sinfo", "-ho", "%t %E").replace("*", "")
 
         def after_a_check(**more):
             cluster.run(cluster.health_check(variables | more, "once"))
@@ -52,9 +53,11 @@ def test_slurm_drains_on_a_failure_and_resumes_after_the_cure(host):
         daemon = watched.reboot()
         eventually(lambda: state().startswith("idle"), 40, pause=0.5)
 
+        # From here on only the test runs checks. Slurm's last one gets two intervals to end.
+        cluster.script("health", f"echo >> {(rounds := host.root / 'rounds')}")
+        eventually(lambda: rounds.read_text().count("\n") >= 2, 40)
         cluster.run("scontrol", "update", f"NodeName={cluster.node}", "State=DRAIN", "Reason=fans")
         assert after_a_check() == "drain fans"
-        cluster.script("health", "true")
         cluster.run("scontrol", "update", f"NodeName={cluster.node}", "State=RESUME")
         gpu.xid(48), daemon.until(lambda s: s.get("gpu_health_node_status") == 2)
         assert after_a_check(MOST_DRAINED_PERCENT=0).startswith("idle")
