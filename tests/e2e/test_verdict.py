@@ -24,13 +24,15 @@ from tests.support.prometheus import free_port, job
 from tests.support.waiting import eventually
 
 
+def check_variables(host):
+    ours = {k: v for k, v in host.environment().items() if k.startswith(("GPU_EXPORTER", "NVML"))}
+    return ours | {"GPU_EXPORTER": COMMAND, "GPU_JOB_DIR": host.jobs}
+
+
 def test_slurm_drains_on_a_failure_and_resumes_after_the_cure(host):
     gpu, watched = host.nvidia(gpus=1).gpus[0], Watched(host)
     daemon = watched.serve()
-    variables = {
-        k: v for k, v in host.environment().items() if k.startswith(("GPU_EXPORTER", "NVML"))
-    }
-    variables |= {"GPU_EXPORTER": COMMAND, "GPU_JOB_DIR": host.jobs}
+    variables = check_variables(host)
     with slurm.cluster(host, "Name=gpu File=/dev/nvidia3\n", "gpu:1", variables) as cluster:
 
         def state():
@@ -61,6 +63,26 @@ def test_slurm_drains_on_a_failure_and_resumes_after_the_cure(host):
         cluster.run("scontrol", "update", f"NodeName={cluster.node}", "State=RESUME")
         gpu.xid(48), daemon.until(lambda s: s.get("gpu_health_node_status") == 2)
         assert after_a_check(MOST_DRAINED_PERCENT=0).startswith("idle")
+
+
+def test_slurm_drains_a_tenth_of_the_nodes_at_most(host):
+    gpu = host.nvidia(gpus=1).gpus[0]
+    daemon = Watched(host).serve()
+    gpu.xid(79), daemon.until(lambda s: s.get("gpu_health_node_status") == 2)
+    others = [f"other{number}" for number in range(19)]
+    with slurm.cluster(host, "Name=gpu File=/dev/nvidia3\n", "gpu:1", others=others) as cluster:
+
+        def drain(name, reason):
+            cluster.run("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={reason}")
+
+        def reason_after_a_check():
+            cluster.run(cluster.health_check(check_variables(host)))
+            return cluster.run("sinfo", "-ho", "%E", "-n", cluster.node)
+
+        drain("other[0-1]", "gpu-exporter: GPU 3 xid_79")
+        assert reason_after_a_check() == "none"  # two of twenty
+        drain("other[1-9]", "fans")  # an operator's drains do not count
+        assert reason_after_a_check().startswith("gpu-exporter: GPU 0 xid_79")
 
 
 def test_the_nodes_condition_and_no_other_nodes(host, tmp_path_factory):

@@ -48,7 +48,7 @@ class Slurm:
         return self.script(name, script, SLURM_PATH=_USR / "bin", **variables)
 
 
-def _configure(slurm, host, gres, resources, health):
+def _configure(slurm, host, gres, resources, health, others):
     folder, node = slurm.folder, slurm.node
     write(folder / "gres.conf", gres.replace("/dev/", f"{folder}/dev/"))
     for word in gres.replace(",", " ").replace("=", " ").split():
@@ -91,20 +91,22 @@ def _configure(slurm, host, gres, resources, health):
     }
     if health:
         settings |= {"HealthCheckProgram": slurm.health_check(health), "HealthCheckInterval": 2}
-    write(folder / "slurm.conf", "".join(f"{key}={value}\n" for key, value in settings.items()))
+    lines = [f"NodeName={name} NodeAddr=127.0.1.{n}\n" for n, name in enumerate(others, 2)]
+    lines += (f"{key}={value}\n" for key, value in settings.items())
+    write(folder / "slurm.conf", "".join(lines))
 
 
 @contextlib.contextmanager
-def cluster(host, gres, resources, health=None):
+def cluster(host, gres, resources, health=None, others=()):
     """`gres` is the text of gres.conf, and `resources` the node's Gres. With `health`, the
-    shipped health check runs with those variables."""
+    shipped health check runs with those variables. `others` names nodes that never come up."""
     # Slurm listens on the address of the host's name.
     assert socket.gethostbyname(socket.gethostname()).startswith("127.")
     with tempfile.TemporaryDirectory(prefix="slurm") as name, contextlib.ExitStack() as stack:
         slurm = Slurm(folder := Path(name))
         folder.chmod(0o755)
         (folder / "state").mkdir(), (folder / "spool").mkdir()
-        _configure(slurm, host, gres, resources, health)
+        _configure(slurm, host, gres, resources, health, others)
         log = stack.enter_context(open(host.root / "slurm.log", "w"))
 
         def start(*argv):
@@ -117,7 +119,8 @@ def cluster(host, gres, resources, health=None):
         eventually((folder / "munge.sock").exists)
         start("slurmctld", "-D")
         start("slurmd", "-D", "-d", _USR / "sbin/slurmstepd")
-        eventually(lambda: slurm.run("sh", "-c", "sinfo -ho %t; true") == "idle", 60, pause=0.3)
+        state = f"sinfo -ho %t -n {slurm.node}; true"
+        eventually(lambda: slurm.run("sh", "-c", state) == "idle", 60, pause=0.3)
         try:
             yield slurm
         finally:
