@@ -24,6 +24,7 @@ from exporter.model.ownership import Ownership
 from exporter.model.readings import Identity, Poll
 from exporter.model.snapshot import Snapshot
 from exporter.owners import HostOwners
+from exporter.owners.first_shares import FirstShares
 from exporter.pci import PciBus
 from exporter.polling.supervisor import Supervisor
 from exporter.polling.triage import Triage
@@ -114,6 +115,7 @@ class Monitor:
         self.sources: list[Source] = []
         """Others' sources, which are only shown."""
         self.store: Source | None = None
+        self.first_shares = FirstShares()
         self.is_recalling: Callable[[], bool] = lambda: False
         self._was_recalling = False
         self.books.set_rules(_rules(config), _policy(config))
@@ -133,7 +135,8 @@ class Monitor:
 
     def _host_owners(self, config: Config) -> HostOwners:
         on_host = any(VENDORS[vendor].is_on_host for vendor in chains(config.backend))
-        return HostOwners(config, config.workloads.enabled and on_host, self.errors)
+        schedulers = config.workloads.enabled and on_host
+        return HostOwners(config, schedulers, self.first_shares, self.errors)
 
     def _pci_bus(self, config: Config) -> Feed[dict[str, int]]:
         source = Source("pci_bus", "GPUs on the PCI bus are not counted", self.errors, True)

@@ -17,6 +17,8 @@ from exporter.health.kernel_log import KernelLog
 from exporter.health.saving import Saver
 from exporter.linux import node_name
 from exporter.monitor import Monitor
+from exporter.owners.first_shares import SharesFile
+from exporter.state_file import StateFile
 from exporter.state_folder import StateFolder
 from exporter.waiting import Alarm
 
@@ -45,6 +47,8 @@ class Services:
         self._stop = Alarm()
         self._folder = StateFolder(paths.state_dir) if paths.state_dir else None
         self._saver = Saver(self._folder, paths.procfs, books, errors)
+        self._files: list[StateFile] = [self._saver]
+        self._shares: SharesFile | None = None
         self._kernel_log: KernelLog | None = None
         self._follows_the_log = False
         self._control: ControlServer | None = None
@@ -67,6 +71,16 @@ class Services:
             self._condition = node_condition.NodeCondition(paths.service_account, books, errors)
             monitor.sources.append(self._condition.feed.source)
         monitor.is_recalling = self._is_recalling
+
+    def configure(self, config: Config) -> None:
+        """Take the settings that a reload may change."""
+        if self.store:
+            self.store.keep = config.usage.keep
+        if self._folder and config.kubernetes.pods and not self._shares:
+            monitor = self._monitor
+            self._shares = SharesFile(self._folder, monitor.first_shares, monitor.errors)
+            self._files.append(self._shares)
+            monitor.sources.append(self._shares.feed.source)
 
     def _control_server(
         self, path: str, is_in_state_folder: bool, on_main_thread: Callable[[str, float], bool]
@@ -101,7 +115,8 @@ class Services:
         return self._saver.feed.source.up is None or not has_log
 
     def start(self) -> None:
-        self._saver.feed.wait_until_tried(0.2)
+        for file in self._files:
+            file.feed.wait_until_tried(0.2)
         if self.store:
             self.store.feed.wait_until_tried(0.2)
         if self._control:
@@ -110,7 +125,8 @@ class Services:
     def tick(self) -> float:
         """Start what is due, and return how long the next tick may wait."""
         now = time.monotonic()
-        self._saver.tick(now)
+        for file in self._files:
+            file.tick(now)
         if self._condition:
             self._condition.tick(now)
         wait = self.store.feed.tick(now) - now if self.store else 1.0
@@ -130,8 +146,10 @@ class Services:
 
     def stop(self) -> None:
         self._stop.ring()
-        self._saver.feed.refresh(0)
+        for file in self._files:
+            file.feed.refresh(0)
         deadline = time.monotonic() + _LAST_WRITE_SECONDS
         if self.store:
             self.store.flush(_LAST_WRITE_SECONDS)
-        self._saver.flush(deadline - time.monotonic())
+        for file in self._files:
+            file.flush(deadline - time.monotonic())

@@ -55,16 +55,15 @@ class _Daemon:
         monitor.feeds += [self._own_process.feed, web_config.feed]
         self._app = App(monitor.books, self._exposition(config), web_config)
         self._services = Services(config, monitor, lambda name, s: signals.send(_ORDERS[name], s))
-        self._apply_to_store(config)
+        self._apply_to_services(config)
         web = config.web
         listener = from_systemd() if web.systemd_socket else listen(web.listen_address)
         self._server = Server(listener, web_config, self._app.handle)
         log.info("listening", extra=fields(address=self._server.address, version=__version__))
 
-    def _apply_to_store(self, config: Config) -> None:
+    def _apply_to_services(self, config: Config) -> None:
+        self._services.configure(config)
         store, self._app.usage = self._services.store, None
-        if store:
-            store.keep = config.usage.keep
         if store and config.usage.serve:
             from exporter.web.usage import UsageRoute
 
@@ -147,7 +146,7 @@ class _Daemon:
                 log.warning("this change needs a restart", extra=fields(key=key))
                 config = with_value(config, key, in_force)
         self._config = config
-        self._apply_to_store(config)
+        self._apply_to_services(config)
         self._monitor.reconfigure(config)
         self._monitor.record_reload(succeeded=True)
         log.info("reloaded the config")

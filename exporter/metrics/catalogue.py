@@ -334,8 +334,8 @@ EXPORTER = (
           "api_server or job_dir.", "source"),
     _node("gpu_exporter_source_up", "",
           "1 if something else that the daemon uses works: xid_events, drm_clients, pci_bus, "
-          "web_config, own_process, log, kernel_log, health_file, control_socket or "
-          "node_condition.", "source"),
+          "web_config, own_process, log, kernel_log, health_file, shares_file, control_socket "
+          "or node_condition.", "source"),
     _node("gpu_exporter_store_up", "", "1 if usage is being stored. Absent without a store."),
     _node("gpu_exporter_log_lines_dropped_total", "", "Log lines that could not be written."),
     _rows("omitted", "")("gpu_exporter_processes_omitted", "",

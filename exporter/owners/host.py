@@ -13,6 +13,7 @@ from exporter.config import Config
 from exporter.model.ownership import Allocation, Grants, Owner, Ownership, SlurmJob
 from exporter.model.readings import Fault
 from exporter.owners import job_dir
+from exporter.owners.first_shares import FirstShares
 from exporter.owners.pod_grants import DROP_AFTER_SECONDS, KUBELET_SECONDS, PodGrants
 from exporter.owners.pod_logs import PodLogs
 from exporter.owners.processes import ProcessOwners
@@ -31,7 +32,9 @@ _TRUST_SECONDS = 4.5
 class HostOwners:
     """Every read of the host runs on a helper thread. Each source fails by itself."""
 
-    def __init__(self, config: Config, schedulers: bool, errors: ErrorCounts) -> None:
+    def __init__(
+        self, config: Config, schedulers: bool, first_shares: FirstShares, errors: ErrorCounts
+    ) -> None:
         paths, source = config.paths, partial(Source, errors=errors)
         self._procfs = Procfs(paths.procfs, paths.sysfs)
         view = source("procfs", "work on the GPUs stays unattributed")
@@ -49,7 +52,7 @@ class HostOwners:
             from exporter.owners import pod_watch
 
             cost = "new pods have no labels and no controller"
-            self._watch = pod_watch.PodWatch(config, source("api_server", cost))
+            self._watch = pod_watch.PodWatch(config, source("api_server", cost), first_shares)
         if schedulers and paths.kubelet_socket:
             self._pod_grants = PodGrants(paths.kubelet_socket, paths, logs, self._watch, errors)
         if schedulers and paths.job_dir:

@@ -40,7 +40,7 @@ class PodGrants:
         self.feeds: list[Feed[Any]] = [self.kubelet, self._alive]
         self._ended: set[Owner] = set()
         """Since the kubelet's last answer. One that returns under its name has another grant."""
-        self._refined: tuple[object, object, tuple[Allocation, ...]] = None, None, ()
+        self._refined: tuple[object, tuple[Allocation, ...]] = None, ()
 
     def _ask(self) -> tuple[Allocation, ...]:
         allocations = self._client.allocations()
@@ -90,10 +90,10 @@ class PodGrants:
         if self._watch:
             from exporter.owners.sharing import refine
 
-            pods = self._watch.by_tenant
-            if self._refined[0] != allocations or self._refined[1] is not pods:
-                self._refined = allocations, pods, tuple(refine(allocations, pods))
-            allocations = self._refined[2]
+            known = allocations, self._watch.by_tenant, self._watch.first_shares.by_uid
+            if self._refined[0] != known:
+                self._refined = known, tuple(refine(*known))
+            allocations = self._refined[1]
         return answer.asked if is_recent else None, allocations
 
     def _of_living_pods(

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from exporter.config import Config
 from exporter.config.values import metric_label
 from exporter.model.ownership import Pod
+from exporter.owners.first_shares import Share, Sharing
 from exporter.text import printable
 
 _MIB = 1 << 20
@@ -80,22 +81,6 @@ class PodObject(Struct):
     status: _Status = field(default_factory=_Status)
 
 
-class Share(NamedTuple):
-    """A part of a GPU, by memory or by cores."""
-
-    device: str
-    fraction: float | None
-    memory_bytes: int
-
-
-class Sharing(NamedTuple):
-    """What HAMi, Volcano and KAI have written on a pod, and what its user may have."""
-
-    shares: tuple[Share, ...]
-    kai_groups: frozenset[str]
-    kai_share: Share
-
-
 class WatchedPod(NamedTuple):
     pod: Pod
     cgroup_uid: str
@@ -103,22 +88,22 @@ class WatchedPod(NamedTuple):
     containers: tuple[str, ...]
     container_ids: dict[str, str]
     sharing: Sharing
+    """As it is now. What counts is in `FirstShares`."""
     limits: dict[str, Share]
     """By container. Unlike an annotation, these cannot be changed once it runs."""
 
 
 def watched(source: PodObject, config: Config, before: WatchedPod | None) -> WatchedPod:
-    """Its labels, its controller and its shares stay as they were first seen."""
+    """Its labels and its controller stay as they were first seen."""
     meta, status, containers = source.metadata, source.status, source.spec.containers
     statuses = (*status.container_statuses, *status.init_container_statuses)
-    has_sharing = before and (before.sharing.shares or before.sharing.kai_groups)
     return WatchedPod(
         before.pod if before else _pod(meta, config),
         meta.annotations.mirror_of or meta.uid,
         status.phase in ("Succeeded", "Failed"),
         tuple(container.name for container in containers),
         {each.id.rpartition("/")[2]: each.name for each in statuses if each.id},
-        before.sharing if before and has_sharing else _sharing(meta),
+        _sharing(meta),
         {container.name: _limit(container.resources.limits) for container in containers},
     )
 

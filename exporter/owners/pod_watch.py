@@ -16,6 +16,7 @@ from exporter.config import Config
 from exporter.linux import node_name
 from exporter.model.ownership import Owner, Pod
 from exporter.owners.cgroups import Cgroup
+from exporter.owners.first_shares import FirstShares
 from exporter.owners.pod_objects import Metadata, PodObject, WatchedPod, watched
 from exporter.sources import Source, fault_of
 from exporter.waiting import Backoff
@@ -43,8 +44,9 @@ class _Refusal(Struct):
 class PodWatch:
     """Its thread replaces the two dicts whole, so that any other may read them."""
 
-    def __init__(self, config: Config, source: Source) -> None:
+    def __init__(self, config: Config, source: Source, first_shares: FirstShares) -> None:
         self.source = source
+        self.first_shares = first_shares
         self.by_tenant: dict[Owner, WatchedPod] = {}
         self.pods: dict[Owner, Pod] = {}
         self._config = config
@@ -147,5 +149,7 @@ class PodWatch:
 
     def _publish(self, pods: Iterable[WatchedPod]) -> None:
         self._by_uid = {each.pod.pod_uid: each for each in pods}
+        if not self._stop.is_set():  # else a newer watch may know more pods
+            self.first_shares.learn({uid: each.sharing for uid, each in self._by_uid.items()})
         self.by_tenant = {Owner(p.pod.namespace, p.pod.pod): p for p in self._by_uid.values()}
         self.pods = {tenant: each.pod for tenant, each in self.by_tenant.items()}

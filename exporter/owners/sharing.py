@@ -11,14 +11,22 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from exporter.model.ownership import Allocation, Basis, Owner
-from exporter.owners.pod_objects import Share, WatchedPod
+from exporter.owners.first_shares import Share, Sharing
+from exporter.owners.pod_objects import WatchedPod
 
-_NO_SHARE = Share("", None, 0)
+_NO_SHARE = Share()
+_NO_SHARING = Sharing()
 
 
 def refine(
-    allocations: tuple[Allocation, ...], pods: Mapping[Owner, WatchedPod]
+    allocations: tuple[Allocation, ...],
+    pods: Mapping[Owner, WatchedPod],
+    first_shares: Mapping[str, Sharing],
 ) -> Iterator[Allocation]:
+    pods = {
+        tenant: pod._replace(sharing=first_shares.get(pod.pod.pod_uid, _NO_SHARING))
+        for tenant, pod in pods.items()
+    }
     shares: dict[Owner, Iterator[Share]] = {}
     for each in allocations:
         pod = pods.get(each.owner.tenant)
@@ -44,7 +52,7 @@ def _tenants(
     for tenant, pod in pods.items():
         is_tenant = tenant.namespace != reserved.owner.namespace and pod.sharing.kai_groups & groups
         if is_tenant and pod.containers and not pod.is_finished:
-            _, fraction, memory = pod.sharing.kai_share
+            fraction, memory = pod.sharing.kai_share.fraction, pod.sharing.kai_share.memory_bytes
             owner = replace(tenant, container=pod.containers[0])
             device, instance = reserved.device, reserved.instance
             yield Allocation(owner, device, instance, fraction, Basis.CLAIMED, memory)

@@ -1,11 +1,15 @@
 """Pod labels and controllers from a real API server, with the chart's own role."""
 
+import json
 import signal
+from functools import partial
 
 import pytest
 from pytest import approx
 
 from tests.e2e.test_chart import pods, render
+from tests.standin import HANG
+from tests.standin.libc import Libc
 from tests.support import kubernetes
 from tests.support.host import write
 
@@ -140,6 +144,53 @@ def test_fractions_under_hami_and_kai(cluster, host, kubelet, create):
     assert [seconds / held("whole", 2) for seconds in found] == approx(
         [0.25, 0.5, 0.3, 0.1], rel=0.03
     )
+
+
+def test_an_edited_fraction_is_not_believed_after_a_reload_or_a_restart(
+    cluster, host, kubelet, create
+):
+    gpu, other = host.nvidia().gpus
+    group = {"runai-gpu-group": "g2"}
+    kubelet.grant(create("keeping", group, namespace="kai-resource-reservation"), gpu.uuid)
+    kubelet.grant(create("yardstick"), other.uuid), kubelet.start()
+    create("editor", group, annotations={"gpu-fraction": "0.4"})
+    host.paths |= {"state_dir": str(host.state)}
+    libc, file = Libc(host.node), host.state / "shares.json"
+
+    def fraction():
+        daemon.until(lambda s: s.get("gpu_workload_allocated", pod="editor"))
+        before, after = daemon.after_polls(3), daemon.after_polls(10)
+        held = partial(after.rise, before, "gpu_workload_held_seconds_total")
+        return held(pod="editor") / held(pod="yardstick")
+
+    def file_is_up(state):
+        return daemon.until(
+            lambda s: s.get("gpu_exporter_source_up", source="shares_file") == state
+        )
+
+    daemon = serve(cluster, host)
+    assert fraction() == approx(0.4, rel=0.05)
+    cluster.must("kubectl -n ml annotate --overwrite pod editor gpu-fraction=0.01")
+    host.configure(kubernetes={"pods": True})  # other labels, so the watch begins again
+    daemon.signal(signal.SIGHUP)
+    daemon.until(lambda _: daemon.lines("reloaded the config"))
+    assert fraction() == approx(0.4, rel=0.05)
+
+    daemon.signal(signal.SIGKILL), daemon.stop()
+    daemon = serve(cluster, host)
+    assert fraction() == approx(0.4, rel=0.05)
+
+    # A file that hangs costs nothing else, and still has the last word when it comes back.
+    daemon.stop()
+    libc.fail_files(file, HANG)
+    daemon = serve(cluster, host, libc.environment)
+    assert file_is_up(0).get("gpu_pod_info", pod="editor") == 1
+    libc.recover(), file_is_up(1)
+    assert fraction() == approx(0.4, rel=0.05)
+    assert len(daemon.lines("level=warning", "subject=shares_file")) == 1
+
+    cluster.must("kubectl -n ml delete pod editor --force")
+    daemon.until(lambda _: len(json.loads(file.read_text())["pods"]) == 1)
 
 
 def test_the_role_allows_nothing_else_and_is_there_only_when_needed(cluster):
