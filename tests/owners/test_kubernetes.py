@@ -180,10 +180,11 @@ def test_a_missing_slow_or_restarted_kubelet_costs_no_poll(host, kubelet):
     assert polls > 30  # it was silent for 4 s or more
     assert scrape.get("gpu_workload_allocated") == 1
     assert scrape.get("gpu_exporter_errors_total", source="kubelet", reason="timeout") == 1
-    kubelet.stop()
+    assert len(daemon.lines("level=warning", "kubelet")) == 1
+    kubelet.stop()  # a call that meets the restart fails, and that is a cause of its own
     kubelet.start(knows_allocatable=False)
     kubelet_is(1)
-    assert len(daemon.lines("level=warning", "kubelet")) == 1
+    assert len(daemon.lines("level=warning", "kubelet", "reason=timeout")) == 1
 
 
 def test_a_reply_over_4_mib(host, kubelet):
