@@ -78,7 +78,8 @@ def test_a_probe_makes_every_call_that_could_hang_the_worker(host, function):
     node = host.nvidia()
     node.gpus[0].fail(HANG, function)
     daemon = host.serve(timeout="700ms")
-    daemon.until(lambda s: up(s) == "01")
+    # A restart shows with the new worker's first poll, which can come after the GPU is down.
+    daemon.until(lambda s: up(s) == "01" and s.get("gpu_exporter_worker_restarts_total"))
     starts = node.calls("nvmlInit")
     eventually(lambda: node.calls("nvmlInit") >= starts + 2)
     scrape = daemon.scrape()
