@@ -145,12 +145,14 @@ def test_a_trickling_request_is_cut_after_ten_seconds(daemon):
         assert time.monotonic() - began > 9
 
 
+@pytest.mark.slow
 def test_clients_that_never_read_cannot_keep_every_snapshot_alive(host):
     for gpu in host.nvidia(gpus=8).gpus:
         with gpu.between_polls():
             for pid in range(1000, 3000):
                 gpu.start(pid)
-    daemon = host.serve(interval="200ms")
+    # On a busy machine so many processes take long to read, and a late reading is withdrawn.
+    daemon = host.serve(interval="200ms", timeout="60s")
     with contextlib.ExitStack() as stack:
 
         def ask_without_reading():
@@ -162,12 +164,12 @@ def test_clients_that_never_read_cannot_keep_every_snapshot_alive(host):
             client.sendall(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")
             answer = stack.enter_context(http.client.HTTPResponse(client))
             answer.begin()
-            # A late poll leaves the processes out, and the kernel's buffer takes so small a body.
-            return answer.length > 5 << 20 and answer
+            assert answer.length > 5 << 20, "the kernel's buffer would take the whole body"
+            return answer
 
         answers = []
         while sum(answer.length for answer in answers[1:-2]) <= MAX_UNSENT_BYTES:
-            answers.append(eventually(ask_without_reading))
+            answers.append(ask_without_reading())
         with pytest.raises(http.client.IncompleteRead):
             answers[0].read()
         assert len(json.loads(answers[-1].read())["gpus"]) == 8
