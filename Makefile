@@ -29,7 +29,7 @@ run: .venv/.product
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.
 test: $(VENV)
-	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e -m 'not slow'
+	$(BIN)/pytest --quiet -n 8 --dist worksteal --ignore tests/e2e -m 'not slow'
 
 test-slow: $(VENV)
 	$(BIN)/pytest --quiet -n 10 --dist worksteal --ignore tests/e2e -m slow

@@ -88,6 +88,7 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.parametrize("line", docs.commands("gpu-exporter"))
+@pytest.mark.slow
 def test_every_command(host, line):
     host.nvidia()
     (host.root / "config").symlink_to(ROOT / "config")

@@ -28,6 +28,7 @@ print(json.dumps([run.result() for run in runs]))"""
 
 
 @pytest.mark.parametrize("has_counter", [True, False])
+@pytest.mark.slow
 def test_a_steady_power_while_another_vendors_tool_takes_seconds_to_fail(host, has_counter):
     gpu = host.nvidia(gpus=1).gpus[0]
     gpu.set(power_mw=250_000, utilization=80), gpu.set_energy(1000 if has_counter else None)

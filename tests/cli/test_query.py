@@ -171,6 +171,7 @@ def test_a_hung_gpu_does_not_hide_the_rest(host, node):
     assert "GPU 0 is down: no answer within 1 s" in result.stderr
 
 
+@pytest.mark.slow
 def test_two_hung_gpus_do_not_hide_the_rest(host, node):
     node.gpus[2].fail(HANG_FOR_EVER), node.gpus[3].fail(HANG_FOR_EVER)
     gpus = json.loads(host.run("query", "--timeout=3s", "--format=json").stdout)["gpus"]
@@ -183,6 +184,7 @@ def test_a_gpu_that_is_not_there_is_named(host):
     assert (result.returncode, result.stderr) == (0, "gpu-exporter: there is no GPU 9\n")
 
 
+@pytest.mark.slow
 def test_the_table_takes_holders_and_idle_time_from_the_daemon(host, kubelet):
     idle, busy, _ = host.nvidia(gpus=3).gpus
     write(host.procfs / "stat", f"cpu 1\nbtime {int(time.time()) - 7300}\n")

@@ -32,6 +32,7 @@ def test_what_each_code_does_and_what_the_config_can_change(host, watched):
     )
 
 
+@pytest.mark.slow
 def test_a_latch_survives_restarts_and_ends_only_at_its_cure(host, watched):
     gpus = host.nvidia(gpus=5).gpus
     watched.serve()
@@ -78,6 +79,7 @@ def test_the_victims_are_those_of_that_moment_and_that_instance(host, kubelet, w
     assert set(watched.restart().scrape().by("pod", "gpu_health_victim_info")) == {"hit", "two"}
 
 
+@pytest.mark.slow
 def test_the_log_has_what_came_before_the_start_or_during_a_hang(host, watched):
     first, second = host.nvidia().gpus
     watched.log(f"NVRM: Xid ({first.pci[:-2]}): 62, 0000(0000) 00000000 00000000")
@@ -152,6 +154,7 @@ def test_amd(host, watched):
     watched.shows({})
 
 
+@pytest.mark.slow
 def test_only_the_kernels_own_words_count_also_in_a_flood(host, watched):
     gpu, other = host.nvidia().gpus
     daemon = watched.serve()
@@ -181,6 +184,7 @@ def test_an_overrun_is_counted_and_the_next_record_is_read(host, watched):
 
 @pytest.mark.parametrize("fault", [HANG, errno.EIO], ids=["hangs", "fails"])
 @pytest.mark.parametrize("source", ["kernel_log", "health_file"])
+@pytest.mark.slow
 def test_a_broken_log_or_disk_costs_no_verdict(host, watched, source, fault):
     gpu = host.nvidia(gpus=1).gpus[0]
     libc = Libc(host.node)

@@ -159,6 +159,7 @@ def test_a_pod_whose_name_is_not_known_yet_is_nobodys(host):
     assert scrape.labels("gpu_process_info")["pod"] == "late"
 
 
+@pytest.mark.slow
 def test_a_missing_slow_or_restarted_kubelet_costs_no_poll(host, kubelet):
     gpu = host.nvidia(gpus=1).gpus[0]
     kubelet.grant(host.pod("ml", "train"), gpu.uuid)

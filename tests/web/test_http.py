@@ -118,6 +118,7 @@ def test_ipv6(host):
 
 @pytest.mark.parametrize("count", [200, 600])
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "TLS"])
+@pytest.mark.slow
 def test_silent_and_trickling_connections_do_not_block_a_scrape(host, tls, count):
     authority = Authority(host.root)
     web_config = {"tls_server_config": authority.issue("server", "127.0.0.1")} if tls else {}
@@ -134,6 +135,7 @@ def test_silent_and_trickling_connections_do_not_block_a_scrape(host, tls, count
     assert min(count, 400) <= Scrape(body).get("process_open_fds") <= 450
 
 
+@pytest.mark.slow
 def test_a_trickling_request_is_cut_after_ten_seconds(daemon):
     with socket.create_connection((daemon.host, daemon.port)) as peer:
         began = time.monotonic()

@@ -108,6 +108,7 @@ def test_a_broken_file_never_opens_the_server(host, content):
     assert len(daemon.lines("keeping the previous web config")) == 1
 
 
+@pytest.mark.slow
 def test_wrong_passwords_starve_neither_polls_nor_a_good_scraper(host):
     daemon, _ = serve_with(
         host, {"basic_auth_users": {"prom": hashed("secret", cost=10)}}, **SIMULATED
