@@ -201,17 +201,19 @@ def keep_changing(gpus, done):
     """Move what moves on a working GPU, so that no cache gains from readings that stand still."""
     dice = random.Random(1)
     while not done.wait(0.5):
-        gpu = dice.choice(gpus)
-        load = dice.randrange(50, 100)
-        gpu.set(
-            utilization=load, memory_utilization=load // 2, temperature=load, power_mw=load * 7000
-        )
-        gpu.set(memory_used=load * GIB // 2, clock_mhz={0: 19 * load, 1: 19 * load})
-        gpu.set(gpm=dict.fromkeys((1, 2, 3, 5, 10, 11, 12, 13), load))
-        for field, scope in ((197, 0), (198, 0), (138, ALL_LINKS), (139, ALL_LINKS), (74, 0)):
-            gpu.set_field(field, time.monotonic_ns() // 1000, scope)
-        if gpu.processes:
-            gpu.change(dice.choice(list(gpu.processes)), memory=load << 20, utilization=load % 9)
+        for gpu in gpus:
+            change(gpu, dice)
+
+
+def change(gpu, dice):
+    load = dice.randrange(50, 100)
+    gpu.set(utilization=load, memory_utilization=load // 2, temperature=load, power_mw=load * 7000)
+    gpu.set(memory_used=load * GIB // 2, clock_mhz={0: 19 * load, 1: 19 * load})
+    gpu.set(gpm=dict.fromkeys((1, 2, 3, 5, 10, 11, 12, 13), load))
+    for field, scope in ((197, 0), (198, 0), (138, ALL_LINKS), (139, ALL_LINKS), (74, 0)):
+        gpu.set_field(field, time.monotonic_ns() // 1000, scope)
+    if gpu.processes:
+        gpu.change(dice.choice(list(gpu.processes)), memory=load << 20, utilization=load % 9)
 
 
 def with_clients_that_never_read(host, environment, clients=209):
