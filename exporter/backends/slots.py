@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from itertools import compress
+from operator import ne
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -12,7 +15,8 @@ _NAMES = Fields.__struct_fields__
 _UNSET = astuple(Fields())
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Slot:
     name: str
     labels: tuple[str, ...]
 
@@ -22,11 +26,11 @@ class Slot(NamedTuple):
             return
         if not self.labels:
             setattr(fields, self.name, value)
-            return
-        values = getattr(fields, self.name)
-        for label in self.labels[:-1]:
-            values = values.setdefault(label, {})
-        values[self.labels[-1]] = value
+        elif len(self.labels) == 1:
+            getattr(fields, self.name)[self.labels[0]] = value
+        else:
+            outer, inner = self.labels
+            getattr(fields, self.name).setdefault(outer, {})[inner] = value
 
 
 def slot(field: Any, *labels: str) -> Slot:
@@ -36,11 +40,8 @@ def slot(field: Any, *labels: str) -> Slot:
 
 def known(fields: Fields) -> dict[str, Any]:
     """The fields that are set."""
-    return {
-        name: value
-        for name, value, unset in zip(_NAMES, astuple(fields), _UNSET, strict=True)
-        if value != unset
-    }
+    values = astuple(fields)
+    return dict(compress(zip(_NAMES, values, strict=True), map(ne, values, _UNSET)))
 
 
 def merged(*parts: Fields) -> Fields:

@@ -68,13 +68,15 @@ class Calls:
         self.revision = 0
         """Changes whenever `is_due` may answer differently."""
         self._unsupported: dict[Hashable, tuple[float, int]] = {}
+        self._next_retry = math.inf
         self.last_worked: dict[Hashable, float] = {}
 
     def begin_poll(self, now: float) -> None:
         self.now = now
         self.failed = {}
-        if any(until <= now for until, _ in self._unsupported.values()):
+        if now >= self._next_retry:
             self._unsupported = {key: e for key, e in self._unsupported.items() if e[0] > now}
+            self._next_retry = min((e[0] for e in self._unsupported.values()), default=math.inf)
             self.revision += 1
 
     def forget(self) -> None:
@@ -119,6 +121,7 @@ class Calls:
             raise fatal_error(status, name_of(key))
         elif status in _UNSUPPORTED and not self._worked_lately(key):
             self._unsupported[key] = self.now + _RETRY_UNSUPPORTED_SECONDS, status
+            self._next_retry = min(self._next_retry, self._unsupported[key][0])
             self.revision += 1
         else:
             self.failed[key] = status

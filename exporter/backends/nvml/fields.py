@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from exporter.backends.nvml import native, versions
 from exporter.backends.nvml.calls import Calls
@@ -20,7 +21,8 @@ Loose = dict[tuple[int, int], Any]
 """The values that have no slot, by field id and scope."""
 
 
-class Field(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Field:
     id: int
     slot: Slot | None
     """None for a value that the caller works on."""
@@ -174,14 +176,13 @@ class Batch:
         for (key, field), (_, _, value_type, status, bits) in zip(due, answers or (), strict=False):
             if status:
                 calls.record(key, status)
-            else:
-                calls.last_worked[key] = calls.now
-            number = None if status else native.as_number(field.value_type or value_type, bits)
+                continue
+            calls.last_worked[key] = calls.now
+            number = native.as_number(field.value_type or value_type, bits)
             if number is None:
                 continue
-            value = field.convert(number)
             if field.slot:
-                field.slot.put(into, value)
+                field.slot.put(into, field.convert(number))
             else:
-                loose[field.id, field.scope] = value
+                loose[field.id, field.scope] = field.convert(number)
         return loose

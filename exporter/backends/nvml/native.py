@@ -30,6 +30,7 @@ _SAMPLE = struct.Struct("QI4x")  # nvmlSample_t; power and utilisation are unsig
 _ACCOUNTING = struct.Struct("IIQQQI")  # the start of nvmlAccountingStats_t
 _UINT = struct.Struct("I")
 _FIELD = struct.Struct("II16xIIQ")  # nvmlFieldValue_t
+_CODES = {DOUBLE: "d", SIGNED_64: "q", SIGNED: "i", UNSIGNED_16: "H"}
 _MAX_LIST_BYTES = 1 << 24
 
 
@@ -149,7 +150,7 @@ def as_number(value_type: int, bits: int) -> float | None:
     """Read the member of an nvmlValue_t that its type names. None for 32 bits that are all ones."""
     if value_type == UNSIGNED:
         return None if bits & UNKNOWN_32 == UNKNOWN_32 else bits & UNKNOWN_32
-    code = {DOUBLE: "d", SIGNED_64: "q", SIGNED: "i", UNSIGNED_16: "H"}.get(value_type)
+    code = _CODES.get(value_type)
     # Some drivers leave the type of a counter unset, which reads as a double. No measured double
     # has an exponent of all zeros or all ones.
     if code is None or (code == "d" and bits >> 52 & 0x7FF in (0, 0x7FF)):
