@@ -10,6 +10,8 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from msgspec.structs import asdict
+
 from exporter.backends import plausible
 from exporter.backends.base import Settings
 from exporter.backends.simulated import Simulated
@@ -17,7 +19,7 @@ from exporter.bookkeeper import Bookkeeper, Clock
 from exporter.config import Config
 from exporter.ledger import Rules
 from exporter.metrics.exposition import OPENMETRICS, Exposition
-from exporter.model.readings import Poll
+from exporter.model.readings import Poll, Reading
 from exporter.sources import ErrorCounts
 
 # The simulated node is made for demos, where a job ends every minute. At a tenth of that pace
@@ -42,8 +44,8 @@ class Node:
     def poll(self, wall):
         self._now = wall
         self.backend.advance(wall * PACE)
-        readings = self._last = {
-            gpu.uuid: plausible.reading(
+        self._last = {
+            gpu.uuid: plausible.checked(
                 self.backend.read(gpu.index), wall, print, self._last.get(gpu.uuid)
             )
             for gpu in self._gpus
@@ -52,7 +54,7 @@ class Node:
             vendor="simulated",
             backend="simulated",
             gpus=self._gpus,
-            readings=readings,
+            readings={uuid: Reading(**asdict(fields)) for uuid, fields in self._last.items()},
             complete=True,
             valid_for=1200,
             longest_wait=1200,

@@ -45,7 +45,7 @@ def _poll(backend, link):
     for index in backend.scan(Request()):
         try:
             identity = backend.identify(index)
-            reading = plausible.reading(
+            reading = plausible.checked(
                 backend.read(index), 0, lambda *what: link.problem(what[0], "", f"dropped {what}")
             )
         except ReadError as error:

@@ -1,20 +1,21 @@
-"""Turns a backend's fields into a `Reading`, without the values that cannot be true."""
+"""Takes the values that cannot be true out of a backend's fields."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import compress
-from operator import attrgetter, ne
+from operator import ne
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import astuple, replace
 
 from exporter.backends.base import MAX_PID
 from exporter.model import capacity
 from exporter.model.ranges import MAX_MEMORY, Range
-from exporter.model.readings import Accounting, Fields, Reading, RunningProcess
+from exporter.model.readings import Accounting, Fields, RunningProcess
 
 Dropped = Callable[[str, object], None]
 _S = TypeVar("_S", bound=Struct)
@@ -36,9 +37,12 @@ def ranges(struct: type[Struct]) -> tuple[tuple[str, float, float], ...]:
     return tuple((name, *found) for name, hint in hints.items() if (found := _range(hint)))
 
 
-def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None = None) -> Reading:
-    """`last` is this GPU's previous reading. What has not changed since needs no second look."""
-    fields = _checked(fields, dropped, last)
+def checked(fields: Fields, time: float, dropped: Dropped, last: Fields | None = None) -> Fields:
+    """`last` is what this returned for the same GPU before.
+
+    A value that has not changed since is known to be in range, and stays the very same object.
+    """
+    fields = _in_range(fields, dropped, last)
     _drop_placeholders(fields)
     _drop_beyond_the_card(fields, dropped)
     total = fields.memory_total_bytes
@@ -47,15 +51,17 @@ def reading(fields: Fields, time: float, dropped: Dropped, last: Reading | None 
     if fields.processes:
         # A driver may count memory that it has moved out to the host.
         fields.processes = processes(fields.processes, dropped, 2 * (total or MAX_MEMORY // 2))
-    fields.ended = tuple(_record(r, dropped) for r in fields.ended if 0 < r.pid <= MAX_PID)
-    fields.mig_instances = tuple(_checked(each, dropped) for each in fields.mig_instances)
+    if fields.ended:
+        fields.ended = tuple(_record(r, dropped) for r in fields.ended if 0 < r.pid <= MAX_PID)
+    if fields.mig_instances:
+        fields.mig_instances = tuple(_in_range(each, dropped) for each in fields.mig_instances)
     if fields.partition:
         # The board's first device reports these, so that one counts them when they are dropped.
-        board = fields.partition = _checked(fields.partition, lambda name, value: None)
+        board = fields.partition = _in_range(fields.partition, lambda name, value: None)
         if not 0 < (board.board_power_watts or 0) <= capacity.most_watts(fields):
             fields.partition = replace(board, board_power_watts=None)
     fields.time = fields.time or time
-    return Reading(**asdict(fields))
+    return fields
 
 
 def _drop_placeholders(fields: Fields) -> None:
@@ -89,57 +95,55 @@ def _drop_beyond_the_card(fields: Fields, dropped: Dropped) -> None:
             if (value := getattr(fields, name) or 0) > most:
                 dropped(name, value)
                 setattr(fields, name, None)
-    hottest = {
-        sensor: limits["shutdown"] + _CELSIUS_PAST_SHUTDOWN
-        for sensor, limits in fields.temperature_limit_celsius.items()
-        if "shutdown" in limits
-    }
-    # AMD's boost goes well past the highest clock that the driver lists.
-    fastest = {clock: 2 * hertz for clock, hertz in fields.clock_max_hertz.items()}
+    for sensor, celsius in fields.temperature_celsius.items():
+        shutdown = fields.temperature_limit_celsius.get(sensor, {}).get("shutdown", math.inf)
+        if celsius > shutdown + _CELSIUS_PAST_SHUTDOWN:
+            _drop_label(fields, "temperature_celsius", sensor, dropped)
+    for clock, hertz in fields.clock_hertz.items():
+        # AMD's boost goes well past the highest clock that the driver lists.
+        if hertz > 2 * fields.clock_max_hertz.get(clock, math.inf):
+            _drop_label(fields, "clock_hertz", clock, dropped)
     widest = 1.5 * capacity.most_pcie_bytes_per_second(fields)
-    for name, bounds in (
-        ("temperature_celsius", hottest),
-        ("clock_hertz", fastest),
-        ("pcie_bytes_per_second", {"transmit": widest, "receive": widest}),
-    ):
-        values = getattr(fields, name)
-        for label, value in values.items():
-            if value > bounds.get(label, value):
-                dropped(name, value)
-                setattr(
-                    fields, name, {k: v for k, v in getattr(fields, name).items() if k != label}
-                )
+    for way, rate in fields.pcie_bytes_per_second.items():
+        if rate > widest:
+            _drop_label(fields, "pcie_bytes_per_second", way, dropped)
+
+
+def _drop_label(fields: Fields, name: str, label: str, dropped: Dropped) -> None:
+    rest = dict(getattr(fields, name))  # the last reading may have the same dict
+    dropped(name, rest.pop(label))
+    setattr(fields, name, rest)
 
 
 @cache
-def _ranged_values(struct: type[Struct]) -> Callable[[Struct], tuple[Any, ...]]:
-    return attrgetter(*(name for name, _, _ in ranges(struct)))
+def _bounds(struct: type[Struct]) -> tuple[tuple[str, Range | None], ...]:
+    known = {name: Range(low, high) for name, low, high in ranges(struct)}
+    return tuple((name, known.get(name)) for name in struct.__struct_fields__)
 
 
-def _checked(struct: _S, dropped: Dropped, last: Struct | None = None) -> _S:
-    """A copy without the values that are out of range."""
+def _in_range(struct: _S, dropped: Dropped, last: _S | None = None) -> _S:
+    """A copy without the values that are out of range. It shares no dict with `struct`."""
     changes: dict[str, Any] = {}
-    take = _ranged_values(type(struct))
-    values = take(struct)
-    entries: Iterable[Any] = zip(values, ranges(type(struct)), strict=True)
+    values = astuple(struct)
+    entries: Iterable[Any] = zip(values, _bounds(type(struct)), strict=True)
     if last is not None:
-        entries = compress(entries, map(ne, values, take(last)))
-    for value, (name, low, high) in entries:
+        entries = compress(entries, map(ne, values, astuple(last)))
+    for value, (name, bounds) in entries:
         if type(value) is dict:
-            changes[name] = _within(name, value, low, high, dropped)
-        elif value is not None and not low <= value <= high:
+            value = _within(name, value, bounds, dropped) if bounds else dict(value)
+        elif bounds and value is not None and not bounds.low <= value <= bounds.high:
             dropped(name, value)
-            changes[name] = None
-    return replace(struct, **changes)
+            value = None
+        changes[name] = value
+    return replace(struct if last is None else last, **changes)
 
 
-def _within(
-    name: str, values: dict[Any, Any], low: float, high: float, dropped: Dropped
-) -> dict[Any, Any]:
+def _within(name: str, values: dict[Any, Any], bounds: Range, dropped: Dropped) -> dict[Any, Any]:
     kept: dict[Any, Any] = {}
+    low, high = bounds
     for label, value in values.items():
         if type(value) is dict:
-            kept[label] = _within(name, value, low, high, dropped)
+            kept[label] = _within(name, value, bounds, dropped)
         elif low <= value <= high:
             kept[label] = value
         else:
@@ -187,5 +191,5 @@ def _merged_type(types: set[str]) -> str:
 def _record(record: Accounting, dropped: Dropped) -> Accounting:
     for name, low, high in ranges(Accounting):
         if not low <= (getattr(record, name) or 0) <= high:
-            return _checked(record, lambda name, value: dropped(f"process {name}", value))
+            return _in_range(record, lambda name, value: dropped(f"process {name}", value))
     return record

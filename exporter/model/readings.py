@@ -123,7 +123,7 @@ class Partition(Struct, frozen=True):
     """Set for a die, which is a whole GPU that shares only the power meter."""
 
 
-class Values(Activity, kw_only=True, omit_defaults=True):
+class Values(Activity, kw_only=True):
     """The fields that a reading and a snapshot have in common.
 
     A field is named after its metric, without `gpu_` and `_total`. A dict has one level for each

@@ -48,7 +48,7 @@ class Workload(OwnerLabels, frozen=True, kw_only=True, gc=False):
     """For how long it has been idle without a break."""
 
 
-class Gpu(Values, frozen=True, kw_only=True, omit_defaults=False):  # type: ignore[misc]
+class Gpu(Values, frozen=True, kw_only=True):  # type: ignore[misc]
     index: int
     uuid: str
     vendor: str

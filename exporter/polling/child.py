@@ -79,6 +79,7 @@ class Child:
         self._poll: Deadline | None = None
         self._slow_open: Deadline | None = None
         self._reads: dict[int, _Read] = {}
+        self._latest: dict[int, Reading] = {}
         self._stuck_on: set[int] = set()
 
     def fileno(self) -> int:
@@ -135,11 +136,12 @@ class Child:
                 call, whole = Deadline(self._limit), Deadline(self._limit * TIMEOUTS_PER_READ)
                 self._reads[message.index] = _Read(message.thread, now, now, call, whole)
             case m.Read():
-                self._end_read(message.index)
-                outcome.readings[message.index] = _after(
-                    outcome.readings.get(message.index), message.reading
-                )
-                outcome.problems[message.index] = message.problems
+                index = message.index
+                self._end_read(index)
+                last = self._latest.get(index) or Reading()
+                reading = self._latest[index] = replace(last, **message.changes)
+                outcome.readings[index] = _after(outcome.readings.get(index), reading)
+                outcome.problems[index] = message.problems
             case m.Listed():
                 self._is_open, self._slow_open = True, None
                 self._poll, outcome.listed = Deadline(self._limit), message.indices

@@ -7,8 +7,9 @@ import signal
 from msgspec import Struct, msgpack
 
 from exporter.backends.base import Settings
+from exporter.model.changes import Changes
 from exporter.model.ownership import Ownership
-from exporter.model.readings import Fault, Identity, Reading, RunningProcess
+from exporter.model.readings import Fault, Identity, RunningProcess
 
 HEADER_BYTES = 4
 LIMITATION = "limitation"
@@ -67,7 +68,8 @@ class Unselected(Struct, tag=True):
 
 class Read(Struct, tag=True):
     index: int
-    reading: Reading
+    changes: Changes
+    """Since this worker's last such message about the GPU, or else from an empty reading."""
     problems: dict[str, Fault]
 
 

@@ -22,7 +22,8 @@ from exporter.backends.base import (
     Request,
     Settings,
 )
-from exporter.model.readings import Fault, Identity, Reading
+from exporter.model.changes import changes
+from exporter.model.readings import Fault, Fields, Identity
 from exporter.polling import messages as m
 from exporter.polling.readers import Readers
 
@@ -50,7 +51,7 @@ class Worker:
         self._is_polling = False
         self._xid_watch: Fault | bool = False
         self._sources_up: dict[str, bool] = {}
-        self._readings: dict[int, Reading] = {}
+        self._sent: dict[int, Fields] = {}
         self._identities: dict[int, tuple[Identity, Identity]] = {}  # as read, and as sent
         self._selected_by: dict[int, set[str]] = {}
 
@@ -155,16 +156,16 @@ class Worker:
         identity = self._identify(index)
         matched = selection.matching(index, (identity.uuid, identity.pci_bus_id))
         if matched or selection.names_mig:
-            fields = self._backend.read(index)
-            dropped, last = partial(self._drop, f"GPU {index} "), self._readings.get(index)
-            reading = self._readings[index] = plausible.reading(
-                fields, time.monotonic(), dropped, last
-            )
+            dropped, last = partial(self._drop, f"GPU {index} "), self._sent.get(index) or Fields()
+            fields = plausible.checked(self._backend.read(index), time.monotonic(), dropped, last)
             if selection.names_mig:
-                devices = (d for instance in reading.mig_instances for d in instance.devices)
+                devices = (d for instance in fields.mig_instances for d in instance.devices)
                 matched |= selection.matching(index, (device.uuid for device in devices))
         self._selected_by[index] = matched
-        return m.Read(index, reading, self._current.problems) if matched else m.Unselected(index)
+        if not matched:
+            return m.Unselected(index)
+        self._sent[index] = fields
+        return m.Read(index, changes(last, fields), self._current.problems)
 
     def _identify(self, index: int) -> Identity:
         found = self._backend.identify(index)

@@ -63,7 +63,7 @@ def assert_all_stand_in(text, fields):
         assert any(
             math.isclose(abs(value), n * f, abs_tol=1e-9) for n in printed for f in FACTORS
         ), value
-    plausible.reading(fields, 0.0, lambda name, value: None)
+    plausible.checked(fields, 0.0, lambda name, value: None)
 
 
 @st.composite
