@@ -115,7 +115,7 @@ class GpuBook:
         self._fresh_until = self._awaited_until = reading.time + valid_for
         self._paced_until = (reading.paced_time or reading.time) + valid_for
         self._sees_all_pids = ownership.sees_all_pids
-        self._derived.advance(reading, before, elapsed, rules.peak_window)
+        self._derived.advance(reading, elapsed, rules.peak_window)
         if rules.event_windows:
             self._recent.advance(reading.clock_event_bits, wall, rules.event_windows)
         holders = self._find_holders(ownership.allocations)
