@@ -30,7 +30,7 @@ def main(argument: str) -> None:
         _fork_probes(plan, factory)
     else:
         faulthandler.enable(plan.crash_report, all_threads=True)
-        Worker(plan.settings, plan.sockets[0]).run(factory)
+        Worker(plan.settings, plan.sockets[0], plan.bell).run(factory)
 
 
 def _leave_no_core_file() -> None:

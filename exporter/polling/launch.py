@@ -18,6 +18,7 @@ from exporter.backends.base import Settings
 from exporter.model.readings import Fault
 from exporter.polling import messages as m
 from exporter.polling.unkillable import DYING_SECONDS
+from exporter.waiting import Bell
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -27,7 +28,7 @@ Lingers = Callable[[], bool]
 
 
 def _start(
-    settings: Settings, count: int, crash_report: int | None = None
+    settings: Settings, count: int, **descriptors: int
 ) -> tuple[subprocess.Popen[bytes], list[socket.socket]]:
     # The worker gets this interpreter's modules, and nothing from the working directory.
     home = os.path.dirname(os.path.dirname(os.path.abspath(exporter.__file__)))
@@ -40,13 +41,13 @@ def _start(
             theirs.append(always.enter_context(other).fileno())
             other.setblocking(True)  # whatever default the program around us has set
             one.setblocking(False)
-        plan = json.encode(m.Plan(os.getpid(), settings, tuple(theirs), crash_report))
+        plan = json.encode(m.Plan(os.getpid(), settings, tuple(theirs), **descriptors))
         process = subprocess.Popen(
             [sys.executable, "-S", "-c", _BOOTSTRAP, plan, *path],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=theirs if crash_report is None else [*theirs, crash_report],
+            pass_fds=[*theirs, *descriptors.values()],
             start_new_session=True,
         )
         on_error.pop_all()
@@ -66,9 +67,11 @@ def end(process: subprocess.Popen[bytes]) -> Lingers | None:
 class WorkerProcess:
     """The one that reads all of a vendor's good GPUs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, bell: Bell) -> None:
         self._crash_report = open(os.memfd_create("crash report"), "rb", buffering=0)  # noqa: SIM115
-        self._process, (self.socket,) = _start(settings, 1, self._crash_report.fileno())
+        self._process, (self.socket,) = _start(
+            settings, 1, crash_report=self._crash_report.fileno(), bell=bell.fd
+        )
 
     def death(self) -> tuple[Fault, int | None]:
         """Once its socket has closed: why, and which of its threads crashed, if that is known."""

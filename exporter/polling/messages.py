@@ -24,6 +24,8 @@ class Plan(Struct):
     sockets: tuple[int, ...]
     crash_report: int | None = None
     """Where Python says which thread crashed. Without it, a process is forked for each socket."""
+    bell: int | None = None
+    """The descriptor of a `Bell`, to ring when the messages of a poll should wait no longer."""
 
 
 class Starting(Struct, tag=True):

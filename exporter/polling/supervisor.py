@@ -23,10 +23,10 @@ from exporter.polling.triage import Triage
 from exporter.polling.unkillable import Unkillable
 from exporter.sources import HUNG, PATIENCE_SECONDS, fault_of
 from exporter.vendors import BACKENDS, VENDOR_OF
-from exporter.waiting import Alarm, Backoff, next_slot
+from exporter.waiting import Alarm, Backoff, Bell, next_slot, readable
 
 _MOST_STUCK_IN_THE_DRIVER = 2
-_QUICK_POLL_SECONDS = 0.01
+_QUICK_POLL_SECONDS = 0.1
 _SIGN_OF_LIFE_SECONDS = 1.0
 
 
@@ -55,7 +55,7 @@ class Supervisor:
         self._sink = sink
         self._unkillable = unkillable
         self._triage = triage
-        self._stop, self._wake = Alarm(), Alarm()
+        self._stop, self._wake, self._bell = Alarm(), Alarm(), Bell()
         self._loops: list[Loop] = []
         self._prober = Prober(self.vendor, unkillable, self._stop, self._wake.ring)
         self._reporter = Reporter(candidates[0], known)
@@ -207,9 +207,12 @@ class Supervisor:
                 return Outcome(ended=True, fault=fault)
         child, now = self._child, time.monotonic()
         skip = frozenset(self._triage.quarantined | self._triage.suspects)
+        self._bell.clear()
         child.ask(Request(skip, xids=now >= self._xids_resume))
-        # A quick worker is done by then, which saves a wake-up for each of its messages.
-        self._stop.wait(min(settings.interval / 100, _QUICK_POLL_SECONDS))
+        # Listening from the start would cost a wake-up for each message. A hang is timed from
+        # when its message is heard, so this wait stays a small part of the timeout.
+        quick = min(settings.interval / 10, settings.timeout / 30, _QUICK_POLL_SECONDS)
+        readable([self._bell.fd, self._stop.fd], quick)
         due = now + _SIGN_OF_LIFE_SECONDS
         while not (child.outcome.done or child.outcome.ended):
             listen([child], self._stop, due - time.monotonic())
@@ -226,7 +229,7 @@ class Supervisor:
         if self._unkillable.on_driver(self.vendor) >= _MOST_STUCK_IN_THE_DRIVER:
             return Fault("timeout", "killed workers are stuck in the driver")
         try:
-            self._child = Child(settings, WorkerProcess(settings), self._on_xid)
+            self._child = Child(settings, WorkerProcess(settings, self._bell), self._on_xid)
         except OSError as error:
             return Fault("failed", f"cannot start a worker: {error}")
         return None

@@ -28,6 +28,9 @@ from exporter.polling import messages as m
 from exporter.polling.readers import Readers
 
 _QUICK_READ_SECONDS = 0.01
+_MOST_UNHEARD_BYTES = 1 << 16
+"""With much more, the socket would be full and a read would wait for the supervisor."""
+_URGENT = (m.Done, m.Failed, m.Xid)
 
 
 class _Current(threading.local):
@@ -40,8 +43,10 @@ class _Current(threading.local):
 
 
 class Worker:
-    def __init__(self, settings: Settings, socket: int) -> None:
+    def __init__(self, settings: Settings, socket: int, bell: int | None = None) -> None:
         self._settings = settings
+        self._bell = bell
+        self._bytes_of_poll = 0
         self._requests = open(socket, "rb", closefd=False)  # noqa: SIM115
         self._replies = open(socket, "wb", buffering=1 << 16, closefd=False)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -76,12 +81,22 @@ class Worker:
             os._exit(0)  # a broken library's exit handlers may hang
 
     def _send(self, message: Struct, can_wait: bool = False) -> None:
-        """A message that `can_wait` goes out with the next one of this poll, to save a wake-up."""
+        """A message that `can_wait` goes out with the next one of this poll, to save a write."""
+        frame = m.frame(message)
         with self._lock:
-            self._replies.write(m.frame(message))
+            self._bytes_of_poll += len(frame)
+            if self._bytes_of_poll > _MOST_UNHEARD_BYTES:
+                self._ring()
+            self._replies.write(frame)
             self._is_polling &= not isinstance(message, m.Done)
             if not (can_wait and self._is_polling):
                 self._replies.flush()
+            if isinstance(message, _URGENT):
+                self._ring()
+
+    def _ring(self) -> None:
+        if self._bell is not None:
+            os.eventfd_write(self._bell, 1)
 
     def problem(self, subject: str, reason: str, message: str) -> None:
         self._current.problems[subject] = Fault(reason, message)
@@ -112,7 +127,7 @@ class Worker:
 
     def _poll(self, request: Request) -> None:
         selection = self._settings.selection
-        self._is_polling, self._xid_watch = True, False
+        self._is_polling, self._xid_watch, self._bytes_of_poll = True, False, 0
         problems = self._current.problems = {}
         indices = self._backend.scan(request)
         self._send(m.Listed(tuple(indices)), can_wait=True)
