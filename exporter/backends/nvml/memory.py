@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import pynvml as nv
+import struct
 
+from exporter.backends.nvml import native
 from exporter.backends.nvml.calls import Calls
 from exporter.backends.nvml.native import Handle
 from exporter.model.readings import Fields
 
+_V2 = struct.Struct("8x4Q")  # nvmlMemory_v2_t
+_V1 = struct.Struct("3Q")  # nvmlMemory_t
+
 
 def read_memory(calls: Calls, handle: Handle, fields: Fields, scope: str = "") -> None:
     key = ("memory", scope)
-    info = calls.get(key, nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
-    if info is not None:
-        fields.memory_reserved_bytes = info.reserved
-    elif key not in calls.failed:
+    if info := calls.get(key, native.answer, "nvmlDeviceGetMemoryInfo_v2", handle, _V2, 2):
+        total, fields.memory_reserved_bytes, free, used = info
+    elif key not in calls.failed and (
         # Version 1 counts reserved memory as used, so it must not fill in for a passing failure.
-        info = calls.get(("memory (v1)", scope), nv.nvmlDeviceGetMemoryInfo, handle)
-    if info is not None:
-        fields.memory_used_bytes = info.used
-        fields.memory_free_bytes = info.free
-        fields.memory_total_bytes = info.total
+        info := calls.get(
+            ("memory (v1)", scope), native.answer, "nvmlDeviceGetMemoryInfo", handle, _V1
+        )
+    ):
+        total, free, used = info
+    else:
+        return
+    fields.memory_total_bytes, fields.memory_free_bytes = total, free
+    fields.memory_used_bytes = used

@@ -2,7 +2,8 @@
 
 Its list wrappers size the list with an extra driver call and copy each entry field by field. Its
 text wrappers raise on bytes that are not UTF-8, and its accounting wrapper raises on unknown
-memory. These use the library that pynvml loaded, with one buffer for each thread and the
+memory. Its structs run Python code for each member that is read, which adds up in the calls of
+every poll. These use the library that pynvml loaded, with one buffer for each thread and the
 layouts of nvml.h.
 """
 
@@ -82,11 +83,15 @@ def string(name: str, *handle: Handle) -> str:
 
 def answer(name: str, handle: Handle, layout: struct.Struct, version: int = 0) -> tuple[Any, ...]:
     """Have the driver fill in a struct. One with a `version` begins with that and its size."""
-    buffer = ctypes.create_string_buffer(layout.size)
-    if version:
-        _UINT.pack_into(buffer, 0, layout.size | version << 24)
+    buffer = _scratch.buffer
+    buffer.raw = _blank(layout.size, version)
     _check(_function(name)(handle, buffer))
-    return layout.unpack(buffer)
+    return layout.unpack_from(buffer)
+
+
+@cache
+def _blank(size: int, version: int) -> bytes:
+    return _UINT.pack(version and size | version << 24).ljust(size, b"\0")
 
 
 def processes(handle: Handle, kind: str, suffixes: Sequence[str]) -> list[tuple[int, ...]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+
 import pynvml as nv
 
 from exporter.backends.nvml import native, platform
@@ -11,6 +13,7 @@ from exporter.backends.nvml.native import Handle
 from exporter.backends.slots import slot
 from exporter.model.readings import Fields
 
+_RATES = struct.Struct("II")  # nvmlUtilization_t: the GPU's, and the memory controller's
 CLOCKS = {
     "graphics": nv.NVML_CLOCK_GRAPHICS,
     "sm": nv.NVML_CLOCK_SM,
@@ -38,10 +41,10 @@ def temperature(calls: Calls, handle: Handle) -> int | None:
 
 
 def read_usage(calls: Calls, handle: Handle, fields: Fields) -> None:
-    rates = calls.get("utilisation", nv.nvmlDeviceGetUtilizationRates, handle)
+    rates = calls.get("utilisation", native.answer, "nvmlDeviceGetUtilizationRates", handle, _RATES)
     if rates is not None:
-        fields.utilization_ratio = rates.gpu / 100
-        fields.memory_controller_utilization_ratio = rates.memory / 100
+        fields.utilization_ratio = rates[0] / 100
+        fields.memory_controller_utilization_ratio = rates[1] / 100
     read_memory(calls, handle, fields)
     fields.power_watts = scaled(calls.get("power", nv.nvmlDeviceGetPowerUsage, handle), 1e3)
 
