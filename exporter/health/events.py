@@ -110,18 +110,20 @@ class Latches:
 
     def read(self, gpu: Identity, reading: Reading) -> None:
         """Look for signs that it has been reset, or no longer needs to be."""
-        counter = reading.driver_energy_joules
+        if counter := reading.driver_energy_joules:
+            self._counters[gpu.uuid] = counter
         waiting = [x for x in self.memory.latches if x.action == "reset" and is_on(x, gpu)]
+        if not waiting:
+            self._low_counters.pop(gpu.uuid, None)
+            return
         for latch in waiting:
             if reading.reset_required and not latch.was_advised:
                 latch.was_advised, self.revision = True, self.revision + 1
             if latch.counter_joules is None and counter:
                 latch.counter_joules, self.revision = counter, self.revision + 1
-        highest = max((latch.counter_joules or 0 for latch in waiting), default=0)
+        highest = max(latch.counter_joules or 0 for latch in waiting)
         # One low reading may be a glitch.
         lows = self._low_counters.get(gpu.uuid, 0) + 1 if counter and counter < highest / 2 else 0
         self._low_counters[gpu.uuid] = lows
-        if counter:
-            self._counters[gpu.uuid] = counter
         if lows >= 3 or (reading.reset_required is False and any(x.was_advised for x in waiting)):
             self.end_resets(gpu)

@@ -129,7 +129,8 @@ class Verdict:
                 and (book.fault.reason in _OF_DOWN_GPUS or book.backend not in node.backends_down)
             ):
                 reasons.add(_OF_DOWN_GPUS.get(book.fault.reason, "gpu_unresponsive"))
-            found |= {(book.identity.uuid, reason): [book] for reason in reasons}
+            for reason in reasons:
+                found[book.identity.uuid, reason] = [book]
         found |= {("", reason): () for reason in (self._of_the_node(books, node) if node else ())}
         self._began = {
             key: self._began.get(key) or (now, wall, tuple(v for b in hit for v in b.present()))

@@ -143,13 +143,14 @@ class Peak:
 
     def add(self, time: float, window: float, *values: float | None) -> float | None:
         """Return the peak. Without a present value it is unknown."""
-        known = [value for value in values if value is not None]
-        candidates = self._candidates
+        highest, candidates = None, self._candidates
+        for value in values:
+            if value is not None and (highest is None or value > highest):
+                highest = value
         while candidates and candidates[0][0] < time - window:
             candidates.popleft()
-        if not known:
+        if highest is None:
             return None
-        highest = max(known)
         while candidates and candidates[-1][1] <= highest:
             candidates.pop()
         candidates.append((time, highest))

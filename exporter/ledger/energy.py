@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from exporter.model import capacity
 from exporter.model.readings import Reading
@@ -12,8 +12,7 @@ _WRONG_BY, _RIGHT_WITHIN = 2.0, 1.25
 """Power is sampled and the counter is not, so under a bursty load the two differ honestly."""
 
 
-@dataclass(slots=True)
-class _Window:
+class _Window(Struct):
     """The steps since the counter was last compared with the power."""
 
     steps: int = 0
@@ -22,6 +21,14 @@ class _Window:
     integrated: float = 0.0
     at_peak: float = 0.0
     booked: float = 0.0
+
+    def add(self, step: _Window) -> None:
+        self.steps += step.steps
+        self.seconds += step.seconds
+        self.counted += step.counted
+        self.integrated += step.integrated
+        self.at_peak += step.at_peak
+        self.booked += step.booked
 
 
 class Energy:
@@ -99,8 +106,7 @@ class Energy:
     def _compare(self, step: _Window) -> float:
         """Return what a counter that has now proved too slow has left unbooked."""
         window = self._window
-        for name in _Window.__slots__:
-            setattr(window, name, getattr(window, name) + getattr(step, name))
+        window.add(step)
         if window.steps < _WINDOW_STEPS or window.seconds < _WINDOW_SECONDS:
             return 0.0
         self._window = _Window()

@@ -147,9 +147,9 @@ class GpuBook:
                 departed,
                 ownership,
             )
-        self._unattributed_busy += _rest(busy, sum([use.busy_seconds or 0 for *_, use in booked]))
+        self._unattributed_busy += _rest(busy, sum([b.use.busy_seconds or 0 for b in booked]))
         used = (self._energy.total or 0.0) - total_before
-        rest = _rest(used, sum([use.energy_joules or 0 for *_, use in booked]))
+        rest = _rest(used, sum([b.use.energy_joules or 0 for b in booked]))
         self._unattributed_energy += rest
         self._booked_until = reading.time
         if rules.workloads:
@@ -170,9 +170,7 @@ class GpuBook:
         self, reading: Reading, seconds: float, booked: list[Booked], unattributed: float
     ) -> None:
         self._update_card()
-        entries = [
-            Entry(part, self._describe(owner), boards, use) for part, owner, boards, use in booked
-        ]
+        entries = [Entry(b.part, self._describe(b.owner), b.boards, b.use) for b in booked]
         joules = None if self._energy.total is None else unattributed
         self._journal.step(self.card, reading.time, seconds, entries, joules, self._energy.counter)
 

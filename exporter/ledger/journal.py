@@ -72,7 +72,9 @@ class Journal:
         capacity = Capacity(seconds * card.boards, 0.0, unattributed_joules)
         self._write(card, time, seconds, capacity, entries)
         self._latest[card.uuid] = card, time, counter_joules, entries
-        back = self._returns.setdefault(card.uuid, _Return(time, counter_joules))
+        if card.uuid not in self._returns:
+            self._returns[card.uuid] = _Return(time, counter_joules)
+        back = self._returns[card.uuid]
         if time - back.time > _RETURN_SECONDS:
             self._before.pop(card.uuid, None)
             return

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from exporter.model.ownership import Owner, ProcessIdentity
@@ -21,7 +21,7 @@ _RECORD_WAIT_SECONDS = 60.0
 _RECORDS_REMEMBERED = 256
 
 
-class SeenProcess(NamedTuple):
+class SeenProcess(Struct, frozen=True, gc=False):
     """A process as the last poll that listed it saw it."""
 
     process: RunningProcess
@@ -32,7 +32,7 @@ class SeenProcess(NamedTuple):
     """The most memory that any poll saw it hold."""
 
 
-class DepartedWork(NamedTuple):
+class DepartedWork(Struct, frozen=True):
     """Work in this step by a process that is no longer there."""
 
     identity: ProcessIdentity | None

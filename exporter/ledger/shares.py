@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from exporter.model.ownership import Owner
 
@@ -11,7 +12,7 @@ Party = Owner | None
 """None stands for processes whose owner is unknown. What falls to it is unattributed."""
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True):
     """About one kind of work: kernels, or the video engines."""
 
     load: float | None
@@ -24,7 +25,7 @@ class Evidence(NamedTuple):
     sees_all: bool
 
 
-class Split(NamedTuple):
+class Split(Struct, frozen=True):
     """Fractions of the step. Each mapping sums to 1 or less."""
 
     held: Mapping[Party, float]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from exporter.ledger.processes import DepartedWork, SeenProcess
 from exporter.ledger.shares import Evidence, Party, split
@@ -18,7 +18,7 @@ from exporter.model.usage import Part, Use
 _MPS_SERVER = "nvidia-cuda-mps"  # the kernel cuts the name here
 
 
-class Unit(NamedTuple):
+class Unit(Struct, frozen=True):
     """What is shared: a whole GPU or a MIG instance."""
 
     gpu_instance: str
@@ -33,7 +33,7 @@ class Unit(NamedTuple):
     memory_bytes: int | None = None
 
 
-class Booked(NamedTuple):
+class Booked(Struct, frozen=True):
     """One workload's part of one step."""
 
     part: Part
@@ -43,7 +43,7 @@ class Booked(NamedTuple):
     use: Use
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True):
     now: float
     wall: float
     seconds: float
@@ -101,8 +101,7 @@ class _Account:
     totals: Use = field(default_factory=Use)
 
 
-@dataclass(slots=True)
-class _Presence:
+class _Presence(Struct):
     processes: int = 0
     memory: int | None = 0
     utilization: float | None = 0.0
@@ -113,7 +112,8 @@ class _Presence:
 def _presences(running: Collection[SeenProcess]) -> dict[str, dict[Party, _Presence]]:
     uses: dict[str, dict[Party, _Presence]] = {}
     under_mps = {seen.process.gpu_instance for seen in running if seen.process.type == "mps"}
-    for process, identity, _, _ in running:
+    for seen in running:
+        process, identity = seen.process, seen.identity
         by_party = uses.setdefault(process.gpu_instance, {})
         use = by_party.get(identity.owner) or by_party.setdefault(identity.owner, _Presence())
         memory, rate = process.memory_used_bytes, process.utilization_ratio
@@ -260,9 +260,9 @@ def _evidence(
         users = {party: use.utilization for party, use in uses.items() if not use.only_serves_mps}
     only_holder = next(iter(holders)) if len(holders) == 1 and sees_all else None
     rates: dict[Party, float] = {}
-    for identity, rate in departed:
-        party = only_holder if identity is None else identity.owner
-        rates[party] = rates.get(party, 0.0) + rate
+    for work in departed:
+        party = only_holder if work.identity is None else work.identity.owner
+        rates[party] = rates.get(party, 0.0) + work.utilization
     return Evidence(unit.load, holders, users, rates, sees_all)
 
 
@@ -273,7 +273,7 @@ def _video_evidence(
     load = max(unit.video, min(sum(filter(None, rates.values())), 1.0))
     if not load:
         return None
-    return kernels._replace(load=load, users=None if uses is None else rates, departed={})
+    return replace(kernels, load=load, users=None if uses is None else rates, departed={})
 
 
 def _set_gauges(

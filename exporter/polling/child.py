@@ -50,8 +50,7 @@ class Outcome:
     """One that is the whole backend's."""
 
 
-@dataclass
-class _Read:
+class _Read(msgspec.Struct):
     thread: int
     began: float
     heard: float
