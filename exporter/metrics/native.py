@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from exporter.metrics.catalogue import SCOPE_LABELS, Metric
@@ -32,7 +33,7 @@ def families(snapshot: Snapshot, metrics: Iterable[Metric], process_limit: int) 
         if metric.labels:
             for labels, text, subject in members:
                 if values := get(subject):
-                    _add_labelled(samples, _template(text, labels, metric.labels), (), values)
+                    _add_labelled(samples, _template(text, labels, metric.labels).format, values)
         else:
             samples = [(text, v) for _, text, subject in members if (v := get(subject)) is not None]
         if samples:
@@ -49,16 +50,16 @@ def _template(text: str, labels: Labels, names: tuple[str, ...]) -> str:
 
 
 def _add_labelled(
-    samples: list[tuple[str, float]], template: str, keys: tuple[str, ...], values: dict[Any, Any]
+    samples: list[tuple[str, float]], fill: Callable[..., str], values: dict[Any, Any]
 ) -> None:
     """A key is the next label's value, or a tuple with those of all the remaining labels."""
     for key, value in values.items():
         if type(value) is dict:
-            _add_labelled(samples, template, (*keys, escaped(key)), value)
+            _add_labelled(samples, partial(fill, escaped(key)), value)
         elif type(key) is tuple:
-            samples.append((template.format(*keys, *map(escaped, key)), value))
+            samples.append((fill(*map(escaped, key)), value))
         else:
-            samples.append((template.format(*keys, escaped(key)), value))
+            samples.append((fill(escaped(key)), value))
 
 
 def _subjects(snapshot: Snapshot, limit: int) -> _Subjects:
