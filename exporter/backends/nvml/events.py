@@ -76,13 +76,14 @@ class XidWatcher:
     def _forward(self) -> None:
         self._link.waits_for_xids()
         while True:
-            self._deadline = Deadline(_WAIT_SECONDS + self._timeout)
+            began, self._deadline = time.monotonic(), Deadline(_WAIT_SECONDS + self._timeout)
             try:
                 event = nv.nvmlEventSetWait_v2(self._event_set, _WAIT_SECONDS * 1000)
             except nv.NVMLError as error:
                 is_quiet = error.value == nv.NVML_ERROR_TIMEOUT
                 self._fault = None if is_quiet else Fault("failed", f"nvmlEventSetWait: {error}")
-                time.sleep(0.01 if is_quiet else 0.2)
+                if time.monotonic() - began < _WAIT_SECONDS / 2:  # so that this cannot spin
+                    time.sleep(0.01 if is_quiet else 0.2)
                 continue
             self._fault = None
             index = self._indices.get(address(event.device))
