@@ -78,6 +78,7 @@ class Signs:
         self._rates = {name: _Rate() for name in (*_LINK_LIMITS, "ecc", "replays", "fatal")}
         self._brake, self._heat, self._slowdown = _Lasting(2), _Lasting(5), _Lasting(15)
         self._narrow = _Lasting(_NARROW_SECONDS, calm=0)
+        self._paced_time = 0.0
         self._link_errors: tuple[object, dict[str, int]] = None, {}
 
     def read(
@@ -85,8 +86,12 @@ class Signs:
     ) -> None:
         """`totals` are the ledger's counters, and `best` the most that this GPU's links have shown.
         A reason whose reading is unknown stays as it was."""
-        found = self._memory(reading) | self._links(reading, totals, best, expected)
-        found |= self._clocks(reading)
+        found = self._clocks(reading)
+        is_narrow = _is_downgraded(reading, best, expected)
+        found["pcie_downgraded"] = self._narrow(is_narrow, reading.time)
+        if not reading.paced_time or reading.paced_time != self._paced_time:
+            self._paced_time = reading.paced_time
+            found |= self._memory(reading) | self._links(reading, totals, best, expected)
         if (
             advice := next(iter(reading.recovery_action), None)
         ) or reading.reset_required is not None:
@@ -101,6 +106,7 @@ class Signs:
     def forget_links(self) -> None:
         self.present -= {"link_down", "pcie_downgraded"}
         self._narrow = _Lasting(_NARROW_SECONDS, calm=0)
+        self._paced_time = 0.0
 
     def _memory(self, r: Reading) -> dict[str, object]:
         retired = r.retired_pages  # AMD, which gives no cause, has its own limit in the driver
@@ -151,7 +157,6 @@ class Signs:
             "link_errors": any(noisy) or (r.nvlink_bit_error_ratio or 0) > _WORST_BIT_ERROR_RATIO,
             "link_down": _has_fewer_links(r, best, expected),
             "pcie_errors": replays or fatal,
-            "pcie_downgraded": self._narrow(_is_downgraded(r, best, expected), now),
             "fabric_not_ready": has_fabric and "completed" not in r.fabric_state,
             "fabric_failed": has_fabric and is_fatal,
             "fabric_degraded": has_fabric and bool(r.fabric_fault) and not is_fatal,

@@ -60,32 +60,55 @@ class _LinkErrors:
         return self._totals
 
 
+class _NvlinkTraffic:
+    def __init__(self) -> None:
+        self.sums = Sums(MAX_LINK_BYTES_PER_SECOND)
+        self._read_at = 0.0
+        self._values: dict[str, dict[str, Any]] = {"nvlink_bytes": {}}
+
+    def advance(self, reading: Reading, is_continuous: bool) -> dict[str, dict[str, Any]]:
+        """The totals, and where the driver gives no rate, the one between its last two answers."""
+        if reading.paced_time and reading.paced_time == self._read_at:
+            return self._values
+        now, earlier = reading.paced_time or reading.time, self._values["nvlink_bytes"]
+        seconds, self._read_at = now - self._read_at, now
+        totals = self.sums.advance_whole(reading.nvlink_bytes, now)
+        totals = totals or self.sums.advance(reading.nvlink_bytes_by_link, now)
+        self._values = {"nvlink_bytes": totals}
+        if is_continuous and seconds > 0 and not reading.nvlink_bytes_per_second:
+            self._values["nvlink_bytes_per_second"] = {
+                way: (total - earlier[way]) / seconds
+                for way, total in totals.items()
+                if way in earlier
+            }
+        return self._values
+
+
 class Derived:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self._throttled = ThrottledTime()
         self._pcie_bytes = PcieBytes()
-        self._nvlink_bytes = Sums(MAX_LINK_BYTES_PER_SECOND)
+        self._nvlink = _NvlinkTraffic()
         self._xgmi_bytes = Sums(MAX_LINK_BYTES_PER_SECOND)
         self._errors = _LinkErrors()
         self._peaks = Peak(), Peak(), Peak()
 
     @property
     def has_jumped(self) -> bool:
-        """At the last poll, a link's traffic counter rose faster than any link can."""
-        return self._nvlink_bytes.has_jumped or self._xgmi_bytes.has_jumped
+        """At its last read, a link's traffic counter rose faster than any link can."""
+        return self._nvlink.sums.has_jumped or self._xgmi_bytes.has_jumped
 
     def advance(self, reading: Reading, elapsed: float | None, window: float) -> None:
-        earlier, now = self.values, reading.time
+        now = reading.time
         self._throttled.advance(reading, elapsed)
         utilization, power, memory = self._peaks
         powers = reading.power_watts, reading.power_instant_watts, reading.power_peak_watts
-        values = self.values = {
+        self.values = {
             **self._errors.advance(reading),
             "throttled_seconds": dict(self._throttled.totals),
             "pcie_bytes": self._pcie_bytes.advance(reading, elapsed),
-            "nvlink_bytes": self._nvlink_bytes.advance_whole(reading.nvlink_bytes, now)
-            or self._nvlink_bytes.advance(reading.nvlink_bytes_by_link, now),
+            **self._nvlink.advance(reading, is_continuous=elapsed is not None),
             "xgmi_bytes": self._xgmi_bytes.advance(reading.xgmi_bytes_by_link, now),
             "utilization_peak_ratio": utilization.add(
                 now, window, reading.utilization_ratio, reading.utilization_peak_ratio
@@ -93,9 +116,3 @@ class Derived:
             "power_peak_watts": power.add(now, window, *powers),
             "memory_used_peak_bytes": memory.add(now, window, reading.memory_used_bytes),
         }
-        if elapsed and not reading.nvlink_bytes_per_second:
-            values["nvlink_bytes_per_second"] = {
-                way: (total - earlier["nvlink_bytes"][way]) / elapsed
-                for way, total in values["nvlink_bytes"].items()
-                if way in earlier["nvlink_bytes"]
-            }

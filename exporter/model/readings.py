@@ -206,7 +206,8 @@ class Fields(Values, kw_only=True):
     time: float = 0.0
     """On the monotonic clock, which all processes of a host share. By default, the read's end."""
     paced_time: float = 0.0
-    """When those in `PACED` were read, if that may have been at an earlier poll."""
+    """When those in `PACED` were read, if that may have been at an earlier poll. Until it moves,
+    NVLink's traffic and the health of memory and links do not change either."""
     power_max_watts: Watts | None = None
     """The highest limit that the board can be given."""
     # The ledger sums these over the links. Each is by the metric's label, and then by link.
@@ -234,6 +235,8 @@ PACED = (
     "temperature_margin_celsius",
     "fan_speed_ratio",
     "power_limit_watts",
+    "module_power_watts",
+    "memory_power_watts",
     "clock_hertz",
     "performance_state",
     "throttled",

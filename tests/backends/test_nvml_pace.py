@@ -1,6 +1,7 @@
 """How often the driver is asked, at the default interval."""
 
 from tests.standin import GIB, Mig
+from tests.standin.node import ALL_LINKS
 
 LISTS = [
     f"nvmlDeviceGet{kind}RunningProcesses_v3" for kind in ("Compute", "Graphics", "MPSCompute")
@@ -40,3 +41,17 @@ def test_what_is_read_less_often_still_shows_at_once_where_it_matters(host):
     assert scrape.get("gpu_mig_info") == 1
     assert daemon.after_polls(3).get("gpu_temperature_celsius", gpu=0, sensor="gpu") == 50
     assert not daemon.complaints()
+
+
+def test_traffic_and_link_health_follow_at_their_pace_and_never_blink(host):
+    (gpu,) = host.nvidia(gpus=1, links=2).gpus
+    gpu.set_field(138, 1000, ALL_LINKS), gpu.set_field(82, 60)
+    daemon = host.serve(interval="1s")
+    daemon.after_polls(2)
+    gpu.set_field(138, 3000, ALL_LINKS), gpu.set_field(82, 70), gpu.set_field(94, 10**6)
+    scrapes = [daemon.after_polls(1) for _ in range(6)]
+    traffic = [scrape.get("gpu_nvlink_bytes_total", direction="transmit") for scrape in scrapes]
+    celsius = [scrape.get("gpu_temperature_celsius", sensor="memory") for scrape in scrapes]
+    assert set(traffic) <= {1000 * 1024, 3000 * 1024} and traffic[-1] == 3000 * 1024
+    assert set(celsius) <= {60, 70} and celsius[-1] == 70
+    assert scrapes[-1].get("gpu_health_problem", reason="pcie_errors")

@@ -152,3 +152,13 @@ def test_a_reading_from_an_earlier_poll_is_withdrawn_at_its_own_age():
     assert books.ledger.withdraw_stale(24.9) == 25 and books.gpu.clock_hertz
     assert books.ledger.withdraw_stale(25) == 29
     assert (books.gpu.clock_hertz, books.gpu.power_watts) == ({}, 70)
+
+
+def test_link_traffic_that_is_read_every_fifth_poll_has_a_steady_rate():
+    books, rates = Books(), []
+    for time in range(10, 21):
+        read_at = time - time % 5
+        gpu = books.read(time, paced_time=read_at, nvlink_bytes={"transmit": 700 * read_at})
+        rates.append(gpu.nvlink_bytes_per_second.get("transmit"))
+        assert gpu.nvlink_bytes == {"transmit": 700 * read_at}
+    assert rates == [None] * 5 + [700] * 6

@@ -48,6 +48,7 @@ class Device:
         self._details = Details(link.progress) if settings.dcgm_details else None
         self._driver: Driver | None = None
         self._batch = Batch(calls, "field values", (field_sets.ENERGY,))
+        self._paced_batch = Batch(calls, "field values", field_sets.PACED)
         self._traffic: tuple[int, Batch] | None = None
         self._has_link_sum = False
         self._profiler = Profiler(calls)
@@ -111,7 +112,7 @@ class Device:
         if in_full:
             self._read_paced()
         paced = self._paced_fields
-        fields = replace(paced, temperature_celsius=dict(paced.temperature_celsius))
+        fields = replace(paced)
         for name in field_sets.LABELLED:
             setattr(fields, name, {})
         fields.watches_xids = self._watches_xids and self._xids.works
@@ -123,7 +124,6 @@ class Device:
         self._read_counters(fields)
         fields.time = time.monotonic()
         if not only_usage:
-            self._read_link_traffic(fields)
             self._read_throttling(fields, in_full)
             sensors.read_peaks(calls, handle, fields, int((wall - elapsed - 0.05) * 1e6))
             has_video = paced.encoder_utilization_ratio or paced.decoder_utilization_ratio
@@ -148,6 +148,8 @@ class Device:
             support = calls.get("GPM support", nv.nvmlGpmQueryDeviceSupport, handle)
             self._has_gpm = None if support is None else bool(support.isSupportedDevice)
         if not only_usage:
+            self._paced_batch.read(handle, fields)
+            self._read_link_traffic(fields)
             sensors.read_state(calls, handle, fields)
             sensors.read_video(calls, handle, fields)
             if self._has_gpm:

@@ -51,31 +51,25 @@ ENERGY = Field(Id.TOTAL_ENERGY_CONSUMPTION, slot(Fields.driver_energy_joules), _
 _EVERY_POLL = (
     ENERGY,
     Field(Id.POWER_INSTANT, slot(Fields.power_instant_watts), _milli),
-    Field(Id.POWER_AVERAGE, slot(Fields.module_power_watts), _milli, _MODULE),
-    Field(Id.POWER_AVERAGE, slot(Fields.memory_power_watts), _milli, _MEMORY),
-    Field(Id.MEMORY_TEMP, slot(Fields.temperature_celsius, "memory"), value_type=native.UNSIGNED),
     Field(Id.GET_GPU_RECOVERY_ACTION, None),
-    Field(Id.PCIE_REPLAY_COUNTER, slot(Fields.pcie_replays)),
+    # These two have 32 bits, and wrap too fast for a slower pace.
     Field(Id.PCIE_COUNT_TX_BYTES, slot(Fields.pcie_bytes, "transmit")),
     Field(Id.PCIE_COUNT_RX_BYTES, slot(Fields.pcie_bytes, "receive")),
-    Field(
-        Id.NVLINK_THROUGHPUT_DATA_TX,
-        slot(Fields.nvlink_bytes, "transmit"),
-        _kibi,
-        _ALL_LINKS,
-    ),
-    Field(
-        Id.NVLINK_THROUGHPUT_DATA_RX,
-        slot(Fields.nvlink_bytes, "receive"),
-        _kibi,
-        _ALL_LINKS,
-    ),
     _throttled(Id.PERF_POLICY_POWER, "power_cap"),
     _throttled(Id.PERF_POLICY_SYNC_BOOST, "sync_boost"),
 )
 
-LABELLED = ("throttled_seconds", "pcie_bytes", "nvlink_bytes", "nvlink_bytes_by_link")
+LABELLED = ("throttled_seconds", "pcie_bytes")
 """The dicts that each poll fills anew."""
+
+PACED = (
+    Field(Id.POWER_AVERAGE, slot(Fields.module_power_watts), _milli, _MODULE),
+    Field(Id.POWER_AVERAGE, slot(Fields.memory_power_watts), _milli, _MEMORY),
+    Field(Id.MEMORY_TEMP, slot(Fields.temperature_celsius, "memory"), value_type=native.UNSIGNED),
+    Field(Id.PCIE_REPLAY_COUNTER, slot(Fields.pcie_replays)),
+    Field(Id.NVLINK_THROUGHPUT_DATA_TX, slot(Fields.nvlink_bytes, "transmit"), _kibi, _ALL_LINKS),
+    Field(Id.NVLINK_THROUGHPUT_DATA_RX, slot(Fields.nvlink_bytes, "receive"), _kibi, _ALL_LINKS),
+)
 
 RARE = (
     Field(Id.ECC_SBE_VOL_TOTAL, slot(Fields.ecc_errors, "corrected")),
