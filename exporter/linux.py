@@ -10,6 +10,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 
 _libc = ctypes.CDLL(None)
 
@@ -21,6 +22,16 @@ def prctl(option: int, value: int) -> None:
 def name_this_thread(name: str) -> None:
     """For `top -H` and the benchmark. The kernel keeps 15 bytes."""
     _libc.prctl(PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def share_one_heap() -> None:
+    """Call this before any thread starts.
+
+    glibc gives each thread a heap, and passes those of ended threads around. In time every one
+    of them would keep the memory that a scrape has used.
+    """
+    if hasattr(_libc, "mallopt") and "MALLOC_ARENA_MAX" not in os.environ:
+        _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def die_with_parent(parent: int) -> None:

@@ -16,6 +16,7 @@ from exporter.cli.signals import STOPPING, Signals
 from exporter.config import Config, ConfigError, dcgm
 from exporter.config.schema import with_value
 from exporter.helpers import Helpers
+from exporter.linux import share_one_heap
 from exporter.logs import fields, log
 from exporter.loops import GIVE_UP_SECONDS
 from exporter.metrics.exposition import Exposition
@@ -34,6 +35,7 @@ _ORDERS = {"release": signal.SIGUSR1, "resume": signal.SIGUSR2}
 
 def run(arguments: argparse.Namespace) -> int:
     leave_if_asked(arguments)
+    share_one_heap()
     signals = Signals()
     config = load_config(arguments)
     logs.configure(config.log.level, config.log.format)
