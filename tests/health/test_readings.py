@@ -112,6 +112,8 @@ def test_the_nodes_own_problems(host, watched):
     node.arrange([*node.gpus, node.new_gpu()])
     watched.shows({})
     node.fail(nv.NVML_ERROR_DRIVER_NOT_LOADED)
+    # If the driver goes in the middle of a poll, the GPUs before that point are up until the next.
+    watched.daemon.until(lambda scrape: scrape.total("gpu_up") == 0)
     assert watched.shows({"node": {"driver_down degraded inspect"}}).total("gpu_health_status") == 3
     node.recover()
     watched.shows({}, 40)
