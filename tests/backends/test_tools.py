@@ -81,9 +81,8 @@ def test_a_mixed_node_reports_each_gpu_once_and_vendors_fail_apart(host, backend
     assert calls() == []
 
     node.fail(nv.NVML_ERROR_DRIVER_NOT_LOADED)
-    scrape = daemon.until(
-        lambda s: s.by("backend", "gpu_exporter_backend_up") == {"nvml": 0, "amdgpu": 1}
-    )
+    daemon.until(lambda s: s.by("backend", "gpu_exporter_backend_up") == {"nvml": 0, "amdgpu": 1})
+    scrape = daemon.until(lambda s: s.total("gpu_up") == 1)  # it may have gone in mid-poll
     assert list(scrape.by("uuid", "gpu_power_watts").values()) == [600]
 
 
