@@ -63,13 +63,10 @@ class Sums:
         self._per_second = per_second
         self._parts: dict[tuple[str, str], Continued] = {}
         self._totals: dict[str, int] = {}
-        self._last: tuple[object, dict[str, int]] = None, {}
 
     def advance(self, raws: Mapping[str, Mapping[str, int]], time: float) -> dict[str, int]:
         """A total starts at the driver's figure. A part that turns up later adds only its rise."""
         self.has_jumped = False
-        if raws == self._last[0] and (not raws or self._per_second == math.inf):
-            return self._last[1]
         for label, parts in raws.items():
             total = self._totals.get(label, sum(parts.values()))
             for part, raw in parts.items():
@@ -80,8 +77,7 @@ class Sums:
                     self._parts[label, part] = Continued(raw, time)
             if parts:
                 self._totals[label] = total
-        self._last = raws, {label: self._totals[label] for label, parts in raws.items() if parts}
-        return self._last[1]
+        return {label: self._totals[label] for label, parts in raws.items() if parts}
 
     def advance_whole(self, raws: Mapping[str, int], time: float) -> dict[str, int]:
         return self.advance({label: {"": raw} for label, raw in raws.items()}, time)
